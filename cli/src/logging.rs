@@ -1,0 +1,160 @@
+//! Logs on stderr that never make anyone wait.
+//!
+//! stderr is shared with COMMAND, so it cannot be made non-blocking. A thread of its own writes the
+//! lines, and those that do not fit its queue are counted and dropped.
+
+use std::{
+    collections::VecDeque,
+    io::{self, Write},
+    sync::{Condvar, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+use crate::text;
+
+const QUEUE_LINES: usize = 1024;
+const FLUSH_LIMIT: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+#[group(id = "logging")]
+#[command(next_help_heading = "Logging")]
+pub struct Flags {
+    /// How to write the log on stderr
+    #[arg(long, global = true, value_name = "FORMAT", env = "KUBE_HANDOVER_LOG_FORMAT")]
+    #[arg(default_value = "text")]
+    log_format: Format,
+    /// The least severe level to log: error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", env = "KUBE_HANDOVER_LOG_LEVEL")]
+    #[arg(default_value = "info")]
+    log_level: Level,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// The running log.
+pub struct Log(Format);
+
+pub fn start(flags: &Flags) -> Log {
+    // Without the thread the queue only fills, and the election goes on.
+    _ = std::thread::Builder::new().name("log".into()).spawn(write_lines);
+    // kube logs each failed request, and our own line about it says more.
+    let others = (flags.log_level >= Level::DEBUG).then_some(flags.log_level);
+    let filter = Targets::new().with_target("kube_handover", flags.log_level).with_default(others);
+    let registry = tracing_subscriber::registry().with(filter);
+    let layer = fmt::layer().with_writer(|| Line).with_target(false).log_internal_errors(false);
+    match flags.log_format {
+        Format::Text => registry.with(layer).init(),
+        Format::Json => registry.with(layer.json().flatten_event(true).with_span_list(false)).init(),
+    }
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!(reason = "panicked", "{panic}");
+        QUEUE.flush();
+    }));
+    Log(flags.log_format)
+}
+
+impl Log {
+    /// Reports why the command failed, on one line.
+    pub fn fatal(&self, error: &anyhow::Error) {
+        let line = text::error_line(error.as_ref());
+        match self.0 {
+            Format::Text => QUEUE.push(&format!("error: {line}")),
+            Format::Json => tracing::error!("{line}"),
+        }
+    }
+
+    /// Gives the last lines a moment to get out. A full pipe must not keep the process from exiting.
+    pub fn flush(self) {
+        QUEUE.flush();
+    }
+}
+
+static QUEUE: Queue = Queue {
+    state: Mutex::new(State { lines: VecDeque::new(), dropped: 0, writing: false }),
+    changed: Condvar::new(),
+};
+
+struct Queue {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    lines: VecDeque<String>,
+    dropped: u64,
+    writing: bool,
+}
+
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn push(&self, line: &str) {
+        let line = text::escape(line) + "\n";
+        let mut state = self.lock();
+        // The newest lines say how things stand, so the oldest go.
+        if state.lines.len() == QUEUE_LINES {
+            state.lines.pop_front();
+            state.dropped += 1;
+        }
+        state.lines.push_back(line);
+        drop(state);
+        self.changed.notify_all();
+    }
+
+    /// The next line, and how many were dropped before it.
+    fn pop(&self) -> (String, u64) {
+        let mut state = self.lock();
+        loop {
+            let line = state.lines.pop_front();
+            state.writing = line.is_some();
+            if let Some(line) = line {
+                return (line, std::mem::take(&mut state.dropped));
+            }
+            self.changed.notify_all();
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    fn flush(&self) {
+        let pending = |state: &mut State| state.writing || !state.lines.is_empty();
+        drop(self.changed.wait_timeout_while(self.lock(), FLUSH_LIMIT, pending));
+    }
+}
+
+fn write_lines() {
+    loop {
+        let (line, dropped) = QUEUE.pop();
+        // There is nowhere to report a closed stderr.
+        _ = io::stderr().write_all(line.as_bytes());
+        if dropped > 0 {
+            tracing::warn!(
+                reason = "log_overflow",
+                dropped,
+                "stderr was not read, so log lines were dropped"
+            );
+        }
+    }
+}
+
+/// tracing writes each event with one call.
+struct Line;
+
+impl Write for Line {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        QUEUE.push(String::from_utf8_lossy(event).trim_end_matches('\n'));
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
