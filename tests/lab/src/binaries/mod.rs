@@ -1,0 +1,135 @@
+//! Finding, or fetching, the Kubernetes programs.
+
+mod envtest;
+
+use std::{
+    collections::BTreeMap,
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::Mutex,
+};
+
+use crate::lock;
+
+const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd"];
+
+/// A program that [`binary`] can find.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Binary {
+    /// etcd.
+    Etcd,
+    /// kube-apiserver.
+    ApiServer,
+    /// kubectl.
+    Kubectl,
+    /// kube-scheduler. The envtest release lacks it.
+    Scheduler,
+    /// kube-controller-manager. The envtest release lacks it.
+    ControllerManager,
+}
+
+impl Binary {
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::Kubectl => "kubectl",
+            Self::Scheduler => "kube-scheduler",
+            Self::ControllerManager => "kube-controller-manager",
+        }
+    }
+
+    fn is_in_envtest(self) -> bool {
+        matches!(self, Self::Etcd | Self::ApiServer | Self::Kubectl)
+    }
+}
+
+/// The path of a program: from `KUBEBUILDER_ASSETS`, else `PATH`, else conda-forge through micromamba or
+/// conda, else the envtest release. Downloads go into the user's cache. Panics, saying how to get the
+/// program, if it cannot be had.
+pub fn binary(binary: Binary) -> PathBuf {
+    static FOUND: Mutex<BTreeMap<Binary, Result<PathBuf, String>>> = Mutex::new(BTreeMap::new());
+    let found =
+        lock(&FOUND).entry(binary).or_insert_with(|| Sources::from_environment().find(binary)).clone();
+    found.unwrap_or_else(|error| panic!("{error}"))
+}
+
+struct Sources {
+    /// `KUBEBUILDER_ASSETS`, then `PATH`.
+    directories: Vec<PathBuf>,
+    cache: PathBuf,
+    envtest_index: String,
+}
+
+impl Sources {
+    fn from_environment() -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let path = env::var_os("PATH").unwrap_or_default();
+        let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+        Self {
+            directories: variable("KUBEBUILDER_ASSETS").into_iter().chain(env::split_paths(&path)).collect(),
+            cache: cache.unwrap_or_else(env::temp_dir),
+            envtest_index: envtest::INDEX.to_owned(),
+        }
+    }
+
+    fn find(&self, binary: Binary) -> Result<PathBuf, String> {
+        let name = binary.file_name();
+        if let Some(path) = first_in(&self.directories, name) {
+            return Ok(path);
+        }
+        // Another test binary may be halfway through the same download. A read-only cache needs no lock.
+        let _ = fs::create_dir_all(&self.cache);
+        let _lock = File::create(self.cache.join("k8s-1.34.lock")).inspect(|file| drop(file.lock()));
+
+        let conda = self.cache.join("k8s-1.34");
+        let envtest = self.cache.join("k8s-1.34-envtest");
+        let cached = || first_in(&[conda.join("bin"), envtest.clone()], name);
+        let mut failures = Vec::new();
+        if cached().is_none() {
+            failures
+                .extend(self.install_with_conda(&conda).err().map(|error| format!("conda-forge: {error}")));
+        }
+        if cached().is_none() && binary.is_in_envtest() {
+            let installed = envtest::install(&self.envtest_index, &envtest);
+            failures.extend(installed.err().map(|error| format!("envtest: {error}")));
+        }
+        cached().ok_or_else(|| {
+            format!(
+                "The tests need {name}, and it is neither in KUBEBUILDER_ASSETS nor on PATH.\n{}\n\
+                 Set KUBEBUILDER_ASSETS to a directory that holds it, or install micromamba and run:\n  \
+                 micromamba create -p {} -c conda-forge {}",
+                failures.join("\n"),
+                conda.display(),
+                CONDA_PACKAGES.join(" "),
+            )
+        })
+    }
+
+    fn install_with_conda(&self, prefix: &Path) -> Result<(), String> {
+        let tool = ["micromamba", "conda"].iter().find_map(|name| first_in(&self.directories, name));
+        let mut create = Command::new(tool.ok_or("neither micromamba nor conda is on PATH")?);
+        create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
+        run(create.arg("--prefix").arg(prefix).args(CONDA_PACKAGES)).map(drop)
+    }
+}
+
+fn first_in(directories: &[PathBuf], name: &str) -> Option<PathBuf> {
+    let found = directories.iter().map(|directory| directory.join(name)).find(|path| path.is_file())?;
+    std::path::absolute(found).ok()
+}
+
+/// Runs a tool to its end, and returns its stdout.
+fn run(command: &mut Command) -> Result<Vec<u8>, String> {
+    let program = command.get_program().display().to_string();
+    let output = command.stdin(Stdio::null()).output().map_err(|error| format!("{program}: {error}"))?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    Err(format!("{program} failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr).trim()))
+}
+
+#[cfg(test)]
+mod tests;
