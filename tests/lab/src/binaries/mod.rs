@@ -51,6 +51,13 @@ impl Binary {
 /// program, if it cannot be had.
 pub fn binary(binary: Binary) -> PathBuf {
     static FOUND: Mutex<BTreeMap<Binary, Result<PathBuf, String>>> = Mutex::new(BTreeMap::new());
+    // The clients that came with the API server match its version, which one on PATH need not.
+    if !matches!(binary, Binary::Etcd | Binary::ApiServer) {
+        let sibling = self::binary(Binary::ApiServer).with_file_name(binary.file_name());
+        if sibling.is_file() {
+            return sibling;
+        }
+    }
     let found =
         lock(&FOUND).entry(binary).or_insert_with(|| Sources::from_environment().find(binary)).clone();
     found.unwrap_or_else(|error| panic!("{error}"))
