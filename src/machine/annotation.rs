@@ -1,0 +1,145 @@
+//! What we store on a Lease besides its spec. This is a stored format: see `docs/annotations.md`.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Identity;
+
+const FORMAT_VERSION: u32 = 1;
+
+/// The content of one of our annotations.
+pub trait Annotated: Serialize + DeserializeOwned {
+    const KEY: &'static str;
+}
+
+/// An annotation's text, and its meaning if we can read it. The text is written back as it was found.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Annotation<T>(Arc<(String, Option<T>)>);
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    v: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+impl<T: Annotated> Annotation<T> {
+    pub fn new(content: T) -> Self {
+        let versioned = Versioned { v: FORMAT_VERSION, content };
+        // Plain structs always serialise, and empty text would read as garbled, which is safe.
+        let text = serde_json::to_string(&versioned).unwrap_or_default();
+        Self(Arc::new((text, Some(versioned.content))))
+    }
+
+    pub fn parse(text: String) -> Self {
+        let versioned = serde_json::from_str::<Versioned<T>>(&text).ok();
+        let content = versioned.filter(|found| found.v == FORMAT_VERSION).map(|found| found.content);
+        Self(Arc::new((text, content)))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0.0
+    }
+
+    /// `None` if the text is garbled or of another format version.
+    pub fn content(&self) -> Option<&T> {
+        self.0.1.as_ref()
+    }
+}
+
+/// Counts one candidate's attempts to lead. With the holder, it names a term.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Serial(pub u64);
+
+/// Says that a term is ours, and whether it has ended. Without it a cleared holder would look like a release.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mark {
+    pub holder: Identity,
+    pub term: Serial,
+    /// The mark has lapsed once the Lease's `leaseTransitions` is above this.
+    pub transitions: i32,
+    pub state: MarkState,
+    pub duration_seconds: i32,
+    pub retry_millis: u64,
+    /// How often the holder has written the Lease back. It tells one clearing from the next.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub restores: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
+    /// How many holders in a row have crashed at this proof's site.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub crashes: u32,
+}
+
+impl Mark {
+    pub fn retry_period(&self) -> Duration {
+        Duration::from_millis(self.retry_millis)
+    }
+}
+
+impl Annotated for Mark {
+    const KEY: &'static str = "kube-handover/term";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MarkState {
+    Leading,
+    Draining,
+    /// The work of this term has stopped.
+    Released,
+    /// An operator has declared every earlier holder dead.
+    Forced,
+}
+
+/// Where the kernel can be asked whether the holder is alive.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Proof {
+    #[serde(flatten)]
+    pub site: Site,
+    pub process: ProcessKey,
+}
+
+/// One network namespace, during one boot, under one host name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Site {
+    pub host: Arc<str>,
+    pub boot_id: Arc<str>,
+    pub netns_cookie: u64,
+}
+
+/// The random part of the name of the socket that a process keeps bound for life.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ProcessKey(pub Arc<str>);
+
+/// The standby that gets a head start. It is a hint: safety never rests on it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Successor {
+    pub candidate: Identity,
+}
+
+impl Annotated for Successor {
+    const KEY: &'static str = "kube-handover/next";
+}
+
+/// Asks one term to end.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StepDown {
+    pub holder: Identity,
+    pub term: Serial,
+}
+
+impl Annotated for StepDown {
+    const KEY: &'static str = "kube-handover/step-down";
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}

@@ -1,0 +1,91 @@
+//! The records that we write for one term, and which of them was applied.
+
+use std::time::Duration;
+
+use super::{
+    Annotation, Instant, Mark, MarkState, Record, Serial, Settings, Spec, Timestamp, WallTime, step::Step,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Claim {
+    pub serial: Serial,
+    pub transitions: i32,
+    /// When the last write that is known to be applied was sent.
+    pub applied: Option<Instant>,
+    pub restores: u32,
+    acquired: Timestamp,
+    /// The last `renewTime` written, and when.
+    last: Option<(WallTime, Instant)>,
+    /// The `renewTime` and the sending of each write that could still extend the term.
+    attempts: Vec<(Timestamp, Instant)>,
+}
+
+impl Claim {
+    pub fn new(serial: Serial, transitions: i32, now: WallTime) -> Self {
+        let acquired = distinct(now, serial).into();
+        Self { serial, transitions, applied: None, restores: 0, acquired, last: None, attempts: Vec::new() }
+    }
+
+    /// The next write that holds the Lease, made on `base`.
+    pub fn write(&mut self, step: &Step, base: Record, mark: Mark, settings: &Settings) -> Record {
+        // It follows the wall clock for electors that trust it, and differs every time whatever that does.
+        let renewed = match self.last {
+            Some((wall, at)) => step.wall.max(wall + step.now.since(at).max(Duration::from_micros(1))),
+            None => distinct(step.wall, self.serial),
+        };
+        self.last = Some((renewed, step.now));
+        let renewed = Timestamp::from(renewed);
+        self.attempts.retain(|(_, sent)| step.now.since(*sent) < settings.timings.validity());
+        self.attempts.push((renewed.clone(), step.now));
+        let spec = Spec {
+            holder: Some(settings.identity.clone()),
+            duration_seconds: Some(settings.timings.lease_seconds()),
+            acquired: Some(self.acquired.clone()),
+            renewed: Some(renewed),
+            transitions: Some(self.transitions),
+        };
+        let unchanged = base.mark.as_ref().and_then(Annotation::content) == Some(&mark);
+        let mark = if unchanged { base.mark.clone() } else { Some(Annotation::new(mark)) };
+        Record { spec, mark, ..base }
+    }
+
+    /// If `record`, which names us, shows a write that we did not know to be applied: when that was sent.
+    pub fn confirm(&mut self, record: &Record) -> Option<Instant> {
+        let other_term = record.current_mark().is_some_and(|mark| mark.term != self.serial);
+        if other_term || record.spec.acquired.as_ref() != Some(&self.acquired) {
+            return None;
+        }
+        let index =
+            self.attempts.iter().position(|(renewed, _)| record.spec.renewed.as_ref() == Some(renewed))?;
+        let (_, sent) = self.attempts.drain(..=index).next_back()?;
+        self.applied = Some(sent);
+        self.applied
+    }
+}
+
+/// Keeps the timestamps of two terms apart, even on a wall clock that stands still.
+fn distinct(now: WallTime, serial: Serial) -> WallTime {
+    now + Duration::from_micros(serial.0 % 1000)
+}
+
+/// The count after a change of holder. It wraps before the point where client-go could not add one.
+pub(super) fn next_transitions(transitions: i32) -> i32 {
+    transitions.checked_add(1).filter(|next| *next < i32::MAX).unwrap_or(0)
+}
+
+impl Settings {
+    pub(super) fn mark(&self, term: Serial, transitions: i32, state: MarkState) -> Mark {
+        Mark {
+            holder: self.identity.clone(),
+            term,
+            transitions,
+            state,
+            duration_seconds: self.timings.lease_seconds(),
+            retry_millis: self.timings.retry_period.as_millis().try_into().unwrap_or(u64::MAX),
+            restores: 0,
+            revision: self.revision.clone(),
+            proof: self.proof.clone().filter(|_| state != MarkState::Released),
+            crashes: 0,
+        }
+    }
+}

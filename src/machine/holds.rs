@@ -1,0 +1,178 @@
+//! Whose work may still be running, and until when by our own clock.
+
+use std::time::Duration;
+
+use super::{Identity, Instant, Mark, Record, Serial, Tenure, Timings, view::Seen};
+
+/// A term that has to be waited out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Hold {
+    /// `None` if we cannot say whose it is. Then only time or an operator ends it.
+    holder: Option<Identity>,
+    /// `None` for another elector's term.
+    term: Option<Serial>,
+    /// When we last saw a sign of life, or could have missed one.
+    since: Instant,
+    /// The longest that we have seen recorded for it.
+    duration: Duration,
+    /// How often its holder renews.
+    rhythm: Duration,
+}
+
+impl Hold {
+    fn expiry(&self) -> Instant {
+        self.since + self.duration
+    }
+
+    fn is_of(&self, holder: &Identity) -> bool {
+        self.holder.as_ref() == Some(holder)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Holds {
+    /// The term that the Lease shows.
+    recorded: Option<Hold>,
+    /// A term that left the Lease without ending. What others do with the Lease says nothing about it.
+    vanished: Option<Hold>,
+    /// When the Lease last changed in a way that matters here.
+    changed: Instant,
+}
+
+impl Holds {
+    /// From when nobody else can be working.
+    pub fn free_at(&self, me: &Identity) -> Instant {
+        let recorded = self.recorded.iter().filter(|hold| !hold.is_of(me));
+        recorded.chain(&self.vanished).map(Hold::expiry).fold(self.changed, Instant::max)
+    }
+
+    /// From when no vanished term can be working.
+    pub fn accounted_for_at(&self) -> Instant {
+        self.vanished.as_ref().map_or(Instant::default(), Hold::expiry)
+    }
+
+    /// When a renewal is missing, counting from the last sign of life or from `checked`.
+    pub fn overdue_at(&self, checked: Instant) -> Option<Instant> {
+        let hold = self.recorded.as_ref().or(self.vanished.as_ref())?;
+        Some(hold.since.max(checked) + hold.rhythm.saturating_add(hold.rhythm / 2))
+    }
+
+    pub fn on_record(&mut self, before: &Seen, record: &Record, now: Instant, own: &Timings) {
+        let broken = before.is_broken_by(record);
+        let previous = before.record().filter(|_| !broken);
+        if broken {
+            self.vanish(before.record(), now, own);
+        } else if previous.is_some_and(|previous| same_pulse(previous, record)) {
+            // Labels and hints are no sign of life, but a longer duration still counts.
+            if let Some(hold) = self.recorded.as_mut().or(self.vanished.as_mut()) {
+                hold.duration = hold.duration.max(record.duration().unwrap_or_default());
+                hold.term = hold.term.max(record.current_mark().map(|mark| mark.term));
+            }
+            return;
+        } else if previous.is_none() && record.holder().is_none() {
+            self.restart_vanished(now);
+        }
+        self.changed = now;
+        let was_marked = previous.is_some_and(|previous| previous.mark.is_some())
+            || self.recorded.as_ref().is_some_and(|hold| hold.term.is_some());
+        match record.tenure() {
+            Tenure::Held(holder) => {
+                self.record(holder, record, now, own);
+                // A holder that is back on the Lease is waited for there.
+                let back = self.vanished.take_if(|hold| hold.is_of(holder) || hold.expiry() <= now);
+                if let (Some(hold), Some(back)) = (&mut self.recorded, back.filter(|back| back.is_of(holder)))
+                {
+                    hold.duration = hold.duration.max(back.duration);
+                    hold.term = hold.term.max(back.term);
+                }
+            }
+            Tenure::Cleared(mark) => {
+                if let Some(mark) = mark {
+                    self.record(&mark.holder, record, now, own);
+                }
+                self.vanish(Some(record), now, own);
+            }
+            // No elector removes our mark, so whoever emptied the holder was not releasing.
+            Tenure::Released(None) if was_marked && record.mark.is_none() => self.vanish(previous, now, own),
+            Tenure::Released(mark) => {
+                self.recorded = None;
+                self.vanished.take_if(|hold| mark.is_some_and(|mark| ends(mark, hold)));
+            }
+            Tenure::Forced => (self.recorded, self.vanished) = (None, None),
+        }
+    }
+
+    /// The watch showed the deletion, so the last state seen is the last that there was.
+    pub fn on_deletion(&mut self, before: &Seen, now: Instant, own: &Timings) {
+        if self.recorded.is_some() || self.vanished.is_some() {
+            self.vanish(before.record(), now, own);
+        }
+        self.changed = now;
+    }
+
+    /// A read found nothing. Somebody can have taken the Lease since we last saw it.
+    pub fn on_not_found(&mut self, before: &Seen, now: Instant, own: &Timings) {
+        if before.record().is_some() {
+            self.vanish(before.record(), now, own);
+        }
+        self.changed = now;
+    }
+
+    fn record(&mut self, holder: &Identity, record: &Record, now: Instant, own: &Timings) {
+        let earlier = self.recorded.take().filter(|hold| hold.is_of(holder));
+        let mark = record.current_mark();
+        let recorded = record.duration().unwrap_or(own.lease_duration);
+        let duration = earlier.as_ref().map_or(recorded, |hold| hold.duration.max(recorded));
+        let observed = earlier.as_ref().map_or(Duration::ZERO, |hold| now.since(hold.since));
+        let rhythm = mark.map_or(observed.max(own.retry_period), Mark::retry_period);
+        self.recorded = Some(Hold {
+            holder: Some(holder.clone()),
+            term: earlier.and_then(|hold| hold.term).max(mark.map(|mark| mark.term)),
+            since: now,
+            duration,
+            rhythm: rhythm.min(duration / 2).max(Duration::from_millis(200)),
+        });
+    }
+
+    /// Whoever held the Lease last is no longer on it, and has not said that the work has stopped.
+    fn vanish(&mut self, last: Option<&Record>, now: Instant, own: &Timings) {
+        let mut hold = match (self.recorded.take(), self.vanished.take()) {
+            (Some(hold), Some(other)) if other.expiry() > now => Hold {
+                holder: hold.holder.filter(|holder| other.is_of(holder)),
+                term: hold.term.max(other.term),
+                duration: hold.duration.max(other.duration),
+                ..hold
+            },
+            (Some(hold), _) | (None, Some(hold)) => hold,
+            (None, None) => Hold {
+                holder: None,
+                term: None,
+                since: now,
+                duration: own.lease_duration,
+                rhythm: own.retry_period,
+            },
+        };
+        hold.since = now;
+        hold.duration = hold.duration.max(last.and_then(Record::duration).unwrap_or_default());
+        self.vanished = Some(hold);
+    }
+
+    fn restart_vanished(&mut self, now: Instant) {
+        if let Some(hold) = &mut self.vanished {
+            hold.since = now;
+        }
+    }
+}
+
+fn ends(release: &Mark, hold: &Hold) -> bool {
+    hold.is_of(&release.holder) && hold.term <= Some(release.term)
+}
+
+/// Whether nothing shows that a holder has written between two states of one object.
+fn same_pulse(before: &Record, after: &Record) -> bool {
+    before.holder() == after.holder()
+        && before.spec.renewed == after.spec.renewed
+        && before.spec.acquired == after.spec.acquired
+        && before.spec.transitions == after.spec.transitions
+        && (after.holder().is_some() || before.mark == after.mark)
+}

@@ -1,0 +1,156 @@
+//! When to send a request, and when to send it again.
+
+use std::time::Duration;
+
+use super::{
+    Action, Connection, Failure, Instant, Notice, Reason, Request, RequestId, Timings, Verb,
+    step::{Step, doubled},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(300);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// The oldest attempt, which a slow server answers first, and the newest three.
+const MOST_FLIGHTS: usize = 4;
+/// So many attempts in a row go out at once when the Lease keeps changing under them.
+const BURST: u32 = 5;
+const SPACING_AFTER_BURST: Duration = Duration::from_millis(40);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Flight<T> {
+    pub purpose: T,
+    id: RequestId,
+    verb: Verb,
+    sent: Instant,
+    /// Whether its success would still give us what we want.
+    useful: bool,
+}
+
+/// Attempts at one kind of request.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Lane<T> {
+    flights: Vec<Flight<T>>,
+    last_sent: Instant,
+    attempts: u32,
+    failures: u32,
+    backoff: Option<Backoff>,
+    trouble: Option<(Verb, Reason)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Backoff {
+    from: Instant,
+    pause: Duration,
+    /// A conflict is cured by a newer view, which a refusal is not.
+    conflict: bool,
+}
+
+impl<T> Lane<T> {
+    pub fn new() -> Self {
+        Self {
+            flights: Vec::new(),
+            last_sent: Instant::default(),
+            attempts: 0,
+            failures: 0,
+            backoff: None,
+            trouble: None,
+        }
+    }
+
+    pub fn trouble(&self) -> Option<Reason> {
+        self.trouble.map(|(_, reason)| reason)
+    }
+
+    /// The connection for another attempt, if it is time for one. Backoff never runs past `limit`.
+    pub fn turn(&self, step: &mut Step, timings: &Timings, limit: Option<Instant>) -> Option<Connection> {
+        let unanswered = self.flights.iter().any(|flight| flight.useful);
+        let spacing = match unanswered {
+            true => timings.patience(),
+            false if self.attempts >= BURST => SPACING_AFTER_BURST,
+            false => Duration::ZERO,
+        };
+        let rested = self.backoff.map_or(Instant::default(), |Backoff { from, pause, .. }| {
+            from + limit.map_or(pause, |limit| pause.min(limit.since(from) / 2).max(FIRST_BACKOFF))
+        });
+        let connection = if unanswered { Connection::New } else { Connection::Warm };
+        step.reached(rested.max(self.last_sent + spacing)).then_some(connection)
+    }
+
+    pub fn send(&mut self, step: &mut Step, purpose: T, request: Request, connection: Connection) {
+        let verb = request.verb();
+        if connection == Connection::New && self.trouble.is_none() {
+            self.trouble = Some((verb, Reason::ApiSlow));
+            step.notice(Notice::Slow);
+        }
+        if self.flights.len() >= MOST_FLIGHTS {
+            let dropped = self.flights.iter().position(|flight| !flight.useful).unwrap_or(1);
+            step.act(Action::Cancel(self.flights.remove(dropped).id));
+        }
+        let id = step.send(request, connection);
+        self.flights.push(Flight { purpose, id, verb, sent: step.now, useful: true });
+        self.last_sent = step.now;
+        self.attempts = (self.attempts + 1).min(BURST);
+    }
+
+    /// Hangs up on attempts that are too old to keep a term alive.
+    pub fn expire(&mut self, step: &mut Step, timings: &Timings) {
+        let lifetime = timings.renew_deadline.max(Duration::from_secs(10));
+        self.flights.retain(|flight| {
+            let expired = step.reached(flight.sent + lifetime);
+            if expired {
+                step.act(Action::Cancel(flight.id));
+            }
+            !expired
+        });
+    }
+
+    /// The attempts under way no longer count. They are left to finish, which keeps their connections.
+    pub fn supersede(&mut self) {
+        self.flights.iter_mut().for_each(|flight| flight.useful = false);
+        self.backoff.take_if(|backoff| backoff.conflict);
+    }
+
+    /// Something else is wanted now, and it does not wait for the failures of what came before.
+    pub fn start_over(&mut self) {
+        self.supersede();
+        (self.attempts, self.failures, self.backoff) = (0, 0, None);
+    }
+
+    pub fn answered(&mut self, id: RequestId) -> Option<Flight<T>> {
+        let index = self.flights.iter().position(|flight| flight.id == id)?;
+        Some(self.flights.remove(index))
+    }
+
+    /// Returns whether this ends a time of trouble.
+    pub fn succeeded(&mut self, step: &mut Step, flight: &Flight<T>, timings: &Timings) -> bool {
+        (self.attempts, self.failures, self.backoff) = (0, 0, None);
+        let prompt = step.now.since(flight.sent) < timings.patience();
+        let recovered = self.trouble.take_if(|(_, reason)| prompt || *reason != Reason::ApiSlow).is_some();
+        if recovered {
+            step.notice(Notice::Recovered);
+        }
+        recovered
+    }
+
+    pub fn conflicted(&mut self, step: &mut Step, timings: &Timings) {
+        self.back_off(step, timings, Duration::ZERO, true);
+    }
+
+    pub fn failed(&mut self, step: &mut Step, flight: &Flight<T>, failure: Failure, timings: &Timings) {
+        if flight.useful {
+            let asked = failure.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+            self.back_off(step, timings, asked, false);
+        }
+        let trouble = Some((flight.verb, failure.reason));
+        if std::mem::replace(&mut self.trouble, trouble) != trouble {
+            step.notice(Notice::Failed(flight.verb, failure));
+        }
+    }
+
+    fn back_off(&mut self, step: &mut Step, timings: &Timings, at_least: Duration, conflict: bool) {
+        let longest = timings.retry_period.clamp(Duration::from_secs(1), Duration::from_secs(5));
+        let pause = doubled(FIRST_BACKOFF, self.failures, longest);
+        let pause = pause.max(at_least) + step.jitter(pause / 4);
+        self.failures = (self.failures + 1).min(BURST);
+        self.backoff = Some(Backoff { from: step.now, pause, conflict });
+    }
+}

@@ -1,0 +1,184 @@
+//! What goes into the machine, and what comes out.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Identity, Instant, ProcessKey, Reason, Record, Version};
+
+/// Names a request. Later requests have greater ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Input {
+    /// Only time has passed.
+    Tick,
+    Reply(RequestId, Reply),
+    Watch(RequestId, WatchEvent),
+    /// Whether the candidate may stand. It does not end a term.
+    Ready(bool),
+    /// Ends the term, if there is one. With [`Reason::PreStop`] a standby stays out as well.
+    End(Reason),
+    /// Ends the term for this reason, and the election with it.
+    Terminate(Reason),
+    /// Cuts a drain short.
+    Force,
+    /// The work and the hooks before the release have stopped.
+    WorkStopped,
+    /// The work has stopped, but a hook that had to come before the release never ran.
+    WorkAbandoned,
+    /// Nobody has this process's socket bound.
+    ProcessDead(ProcessKey),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Reply {
+    Found(Record),
+    NotFound,
+    Conflict,
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum WatchEvent {
+    Opened,
+    Changed(Record),
+    /// Carries the last state, at the version of the deletion.
+    Deleted(Record),
+    /// The stream is over: closed, timed out or 410.
+    Ended,
+    Failed(Failure),
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[error("{}", message.escape_debug())]
+pub struct Failure {
+    pub reason: Reason,
+    pub retry_after: Option<Duration>,
+    /// Other people's text.
+    pub message: Arc<str>,
+}
+
+impl Failure {
+    pub fn new(reason: Reason, message: &str) -> Self {
+        Self { reason, retry_after: None, message: message.into() }
+    }
+
+    /// Whether a write that failed in this way can have been applied even so.
+    pub fn leaves_doubt(&self) -> bool {
+        self.reason == Reason::ApiError
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Request {
+    Get,
+    Create(Record),
+    Update(Record),
+    /// Starts with the current state, if the Lease exists, so it needs no version that could be too old.
+    Watch,
+}
+
+impl Request {
+    /// The write that stores `record`: an update if it came from the server, else a create.
+    pub fn write(record: Record) -> Self {
+        if record.version.is_some() { Self::Update(record) } else { Self::Create(record) }
+    }
+
+    pub fn verb(&self) -> Verb {
+        match self {
+            Self::Get => Verb::Get,
+            Self::Create(_) => Verb::Create,
+            Self::Update(_) => Verb::Update,
+            Self::Watch => Verb::Watch,
+        }
+    }
+}
+
+/// An RBAC verb.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verb {
+    Get,
+    Create,
+    Update,
+    Watch,
+}
+
+impl Verb {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Watch => "watch",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Connection {
+    Warm,
+    /// An earlier attempt is still unanswered, so the connections at hand are suspect.
+    New,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    Send(RequestId, Request, Connection),
+    /// Hang up. A write may be applied even so.
+    Cancel(RequestId),
+    /// Start the work. `gap` runs from the moment when the Lease was seen to be free.
+    Begin {
+        token: Version,
+        valid_until: Instant,
+        gap: Duration,
+    },
+    Extend {
+        valid_until: Instant,
+    },
+    /// Ask the work to stop. It comes once in a term, before `Lost`, `Force` and `Abort`.
+    Stop(Reason),
+    /// The term is no longer valid: cancel the work.
+    Lost(Reason),
+    /// Stop the work by force.
+    Force,
+    /// The work is still there: end the process, by this time at the latest.
+    Abort {
+        by: Instant,
+    },
+    /// Nothing more will be done about the term whose work has stopped.
+    Closed(Outcome),
+    /// Ask the kernel whether this process is dead.
+    Probe(ProcessKey),
+    Notice(Notice),
+    /// The election is over. Nothing follows.
+    Finished,
+}
+
+/// What became of the Lease after a term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    Released,
+    /// It was lost before it could be released.
+    Lost,
+    LeftToExpire,
+}
+
+/// Something to log or count.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Notice {
+    /// A request failed, in another way than the one before it.
+    Failed(Verb, Failure),
+    Recovered,
+    Slow,
+    /// A renewal was applied, `margin` before the deadline.
+    Renewed {
+        latency: Duration,
+        margin: Duration,
+    },
+    RenewalFailed,
+    ReleasedForDead(Identity),
+    /// An acquisition may yet be applied, and could not be taken back.
+    AcquisitionInDoubt,
+    PreStopExpired,
+}

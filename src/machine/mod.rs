@@ -1,0 +1,245 @@
+//! The election protocol, without I/O, clocks or a global source of randomness.
+//!
+//! [`Machine::handle`] takes the time and one [`Input`], and gives [`Action`]s. Every decision about the
+//! Lease is made here, so that the simulation, which compiles this folder, tests the code that ships.
+#![allow(missing_docs)]
+
+mod annotation;
+mod candidacy;
+mod claim;
+mod closing;
+mod holds;
+mod json;
+mod lane;
+mod message;
+mod observe;
+mod plan;
+mod reason;
+mod record;
+mod step;
+mod succession;
+mod takeover;
+mod term;
+mod time;
+mod timings;
+mod view;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+pub use self::{
+    annotation::*,
+    candidacy::{HEALTHY_TERM, failure_backoff},
+    json::NotALease,
+    message::*,
+    reason::Reason,
+    record::*,
+    time::*,
+    timings::*,
+};
+use self::{
+    candidacy::Candidacy, claim::Claim, closing::Closing, holds::Holds, lane::Lane, plan::Intent, step::Step,
+    succession::Succession, takeover::Takeover, term::Term, view::View, watch::Watch,
+};
+
+/// A recorded lease duration above this is more likely a mistake than a choice.
+pub const LONGEST_PLAUSIBLE_DURATION: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Settings {
+    /// No other machine may have the same.
+    pub identity: Identity,
+    /// They must be valid.
+    pub timings: Timings,
+    pub revision: Option<Arc<str>>,
+    /// With it, this candidate can be proved dead, and can prove others dead.
+    pub proof: Option<Proof>,
+    /// Whether it records itself as the next in line.
+    pub offers_to_succeed: bool,
+    /// For jitter.
+    pub seed: u64,
+}
+
+impl Settings {
+    pub fn new(identity: Identity, timings: Timings, seed: u64) -> Self {
+        Self { identity, timings, revision: None, proof: None, offers_to_succeed: true, seed }
+    }
+}
+
+/// Terms that have failed in a row. It can be carried from one machine to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FailedTerms {
+    pub count: u32,
+    pub last: Instant,
+}
+
+/// One candidate. It does not stand until it is told [`Input::Ready`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Machine {
+    settings: Arc<Settings>,
+    reason: Reason,
+    wake: Option<Instant>,
+    last_id: RequestId,
+
+    view: View,
+    /// A write has shown that the view is stale.
+    view_in_doubt: bool,
+    holds: Holds,
+    watch: Watch,
+    reads: Lane<()>,
+    last_read: Instant,
+    writes: Lane<Intent>,
+    last_intent: Option<Intent>,
+
+    candidacy: Candidacy,
+    succession: Succession,
+    takeover: Takeover,
+
+    serial: Serial,
+    claim: Option<Claim>,
+    /// Acquisitions sent on this view that may have been applied, or may still be.
+    unsettled_acquires: u32,
+    /// When the Lease that we last tried for had become free.
+    free_since: Instant,
+    /// There is one for as long as there is work, also after a loss.
+    term: Option<Term>,
+    closing: Option<Closing>,
+    left_to_expire: bool,
+}
+
+/// The machine's state, for people and probes.
+#[derive(Clone, Copy, Debug)]
+pub struct Summary<'a> {
+    pub reason: Reason,
+    pub record: Option<&'a Record>,
+    /// When the Lease can be taken if nobody renews it.
+    pub free_at: Instant,
+    /// When the process will be ended if the work is still there.
+    pub abort_at: Option<Instant>,
+    pub shutting_down: bool,
+    pub failed_terms: u32,
+}
+
+impl Machine {
+    pub fn new(settings: Settings) -> Self {
+        Self::after_failures(settings, FailedTerms::default())
+    }
+
+    pub fn after_failures(settings: Settings, failed: FailedTerms) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            reason: Reason::Starting,
+            wake: Some(Instant::default()),
+            last_id: RequestId::default(),
+            view: View::default(),
+            view_in_doubt: false,
+            holds: Holds::default(),
+            watch: Watch::new(),
+            reads: Lane::new(),
+            last_read: Instant::default(),
+            writes: Lane::new(),
+            last_intent: None,
+            candidacy: Candidacy::new(failed.count, failed.last + failure_backoff(failed.count)),
+            succession: Succession::new(),
+            takeover: Takeover::default(),
+            serial: Serial::default(),
+            claim: None,
+            unsettled_acquires: 0,
+            free_since: Instant::default(),
+            term: None,
+            closing: None,
+            left_to_expire: false,
+        }
+    }
+
+    /// Takes one input, and appends what has to be done to `actions`.
+    pub fn handle(&mut self, now: Now, input: Input, actions: &mut Vec<Action>) {
+        if self.reason == Reason::Stopped {
+            return;
+        }
+        let mut step = Step::new(now, self.settings.seed, self.last_id, actions);
+        // The deadline comes first, so that a late reply cannot revive a term.
+        self.enforce(&mut step);
+        self.on_input(&mut step, input);
+        step.wake = None;
+        self.enforce(&mut step);
+        self.drive_closing(&mut step);
+        if self.reason == Reason::Stopped {
+            self.wake = None;
+            return;
+        }
+        self.drive_writes(&mut step);
+        self.drive_reads(&mut step);
+        self.watch.drive(&mut step);
+        (self.wake, self.last_id) = (step.wake, step.last_id);
+    }
+
+    /// When the machine needs a [`Input::Tick`], if no other input comes first.
+    pub fn next_wake(&self) -> Option<Instant> {
+        self.wake
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn summary(&self) -> Summary<'_> {
+        Summary {
+            reason: self.reason,
+            record: self.view.seen.record(),
+            free_at: self.holds.free_at(&self.settings.identity),
+            abort_at: self.term.as_ref().and_then(Term::abort_at),
+            shutting_down: self.candidacy.is_shutting_down(),
+            failed_terms: self.candidacy.failures,
+        }
+    }
+
+    fn enforce(&mut self, step: &mut Step) {
+        if let Some(term) = &mut self.term {
+            term.enforce(step, &self.settings.timings);
+        }
+    }
+
+    fn on_input(&mut self, step: &mut Step, input: Input) {
+        match input {
+            Input::Tick => {}
+            Input::Reply(id, reply) => self.on_reply(step, id, reply),
+            Input::Watch(id, event) => self.on_watch(step, id, event),
+            Input::Ready(ready) => self.candidacy.ready = ready,
+            Input::End(reason) => {
+                if reason == Reason::PreStop {
+                    self.candidacy.on_prestop(step.now);
+                }
+                self.end_term(step, reason);
+            }
+            Input::Terminate(reason) => {
+                self.candidacy.terminating = true;
+                self.end_term(step, reason);
+            }
+            Input::Force => {
+                if let Some(term) = &mut self.term {
+                    term.cut_short(step.now, Duration::ZERO);
+                }
+            }
+            Input::WorkStopped => self.on_work_stopped(step),
+            Input::WorkAbandoned => {
+                self.left_to_expire = true;
+                self.on_work_stopped(step);
+            }
+            Input::ProcessDead(process) => self.takeover.on_dead(process),
+        }
+    }
+
+    fn end_term(&mut self, step: &mut Step, reason: Reason) {
+        let (Some(term), timings) = (&mut self.term, &self.settings.timings) else { return };
+        match reason {
+            // A caller that looked at the clock can find the deadline passed a moment before we do.
+            Reason::DeadlinePassed => term.lose(step, reason, timings),
+            Reason::WorkStalled => {
+                term.stop(step, reason, timings);
+                term.cut_short(step.now, timings.hook_budgets);
+            }
+            _ => term.stop(step, reason, timings),
+        }
+    }
+}

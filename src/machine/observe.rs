@@ -1,0 +1,211 @@
+//! What replies and watch events do to the machine.
+
+use super::{
+    Action, Instant, Machine, Notice, Reason, Record, Reply, RequestId, StepDown, Tenure, WatchEvent,
+    plan::Intent, step::Step, term::Term, view::Seen,
+};
+
+impl Machine {
+    pub(super) fn on_reply(&mut self, step: &mut Step, id: RequestId, reply: Reply) {
+        let timings = self.settings.timings;
+        let on_this_view = self.view.precedes(id);
+        let recovered = if let Some(flight) = self.reads.answered(id) {
+            match reply {
+                Reply::Found(record) => self.on_found(step, record, on_this_view),
+                Reply::NotFound if on_this_view => self.on_not_found(step),
+                Reply::NotFound | Reply::Conflict => self.view_in_doubt = true,
+                Reply::Failed(failure) => return self.reads.failed(step, &flight, failure, &timings),
+            }
+            self.last_read = step.now;
+            self.reads.supersede();
+            self.reads.succeeded(step, &flight, &timings)
+        } else if let Some(flight) = self.writes.answered(id) {
+            match reply {
+                Reply::Found(record) => {
+                    self.on_found(step, record, false);
+                    // A write of ours changes the Lease. If the view stood still, it is ahead of the server.
+                    if self.view.precedes(id) {
+                        return self.on_conflict(step);
+                    }
+                    self.writes.succeeded(step, &flight, &timings)
+                }
+                Reply::NotFound | Reply::Conflict if on_this_view => return self.on_conflict(step),
+                Reply::NotFound | Reply::Conflict => return,
+                Reply::Failed(failure) => {
+                    if flight.purpose == Intent::Acquire && on_this_view && !failure.leaves_doubt() {
+                        self.unsettled_acquires = self.unsettled_acquires.saturating_sub(1);
+                    }
+                    if flight.purpose == Intent::Renew {
+                        step.notice(Notice::RenewalFailed);
+                    }
+                    return self.writes.failed(step, &flight, failure, &timings);
+                }
+            }
+        } else {
+            return;
+        };
+        if recovered {
+            self.watch.hurry(step.now);
+        }
+    }
+
+    pub(super) fn on_watch(&mut self, step: &mut Step, id: RequestId, event: WatchEvent) {
+        if self.watch.id() != Some(id) {
+            return;
+        }
+        let deleted = matches!(event, WatchEvent::Deleted(_));
+        match event {
+            WatchEvent::Opened => self.watch.on_open(),
+            WatchEvent::Ended => self.watch.on_end(step, None),
+            WatchEvent::Failed(failure) => self.watch.on_end(step, Some(failure)),
+            WatchEvent::Changed(record) | WatchEvent::Deleted(record) => {
+                self.watch.on_event(record.version.unwrap_or_default());
+                if !self.view.is_older_than(&record) {
+                    return;
+                }
+                if deleted { self.on_deletion(step, record) } else { self.on_record(step, record) }
+            }
+        }
+    }
+
+    fn on_conflict(&mut self, step: &mut Step) {
+        self.view_in_doubt = true;
+        self.writes.conflicted(step, &self.settings.timings);
+    }
+
+    /// Only a read that was begun on this view is `authoritative`, and can move it back.
+    fn on_found(&mut self, step: &mut Step, record: Record, authoritative: bool) {
+        if self.view.is_older_than(&record) {
+            self.watch.expect(record.version.unwrap_or_default(), step.now);
+            self.on_record(step, record);
+        } else if authoritative && self.view.seen.record() != Some(&record) {
+            self.watch.replace(step);
+            self.on_record(step, record);
+        }
+        self.view_in_doubt &= !authoritative;
+    }
+
+    fn on_not_found(&mut self, step: &mut Step) {
+        self.view_in_doubt = false;
+        if self.view.seen == Seen::Absent {
+            return;
+        }
+        let before = self.move_view(step, Seen::Absent);
+        if before != Seen::Nothing {
+            self.watch.replace(step);
+        }
+        self.holds.on_not_found(&before, step.now, &self.settings.timings);
+        self.on_absence(step);
+    }
+
+    fn on_deletion(&mut self, step: &mut Step, last: Record) {
+        self.holds.on_record(&self.view.seen, &last, step.now, &self.settings.timings);
+        if !self.is_untouched_by_others(&last) {
+            self.on_displaced(step);
+        }
+        self.move_view(step, Seen::Present(last));
+        let before = self.move_view(step, Seen::Absent);
+        self.holds.on_deletion(&before, step.now, &self.settings.timings);
+        self.on_absence(step);
+    }
+
+    fn on_absence(&mut self, step: &mut Step) {
+        self.claim.take_if(|claim| claim.applied.is_none());
+        self.on_vacated(step, Reason::LeaseDeleted);
+    }
+
+    fn on_record(&mut self, step: &mut Step, record: Record) {
+        let before = self.move_view(step, Seen::Present(record.clone()));
+        let me = &self.settings.identity;
+        self.holds.on_record(&before, &record, step.now, &self.settings.timings);
+        self.succession.on_record(before.record(), &record, me);
+        if let Some(until) = self.takeover.on_record(step, &record) {
+            self.candidacy.stand_aside(until);
+        }
+        let held_by_us = record.holder().map(|holder| holder == me);
+        if held_by_us == Some(false) {
+            self.candidacy.on_other_leader();
+        }
+        if !self.is_untouched_by_others(&record) {
+            self.on_displaced(step);
+        } else if held_by_us == Some(true) {
+            if before.is_broken_by(&record) {
+                self.end_term(step, Reason::LeaseDeleted);
+            }
+            self.on_named(step, &record);
+        } else {
+            let reason =
+                if before.is_broken_by(&record) { Reason::LeaseDeleted } else { Reason::LeaseCleared };
+            self.on_vacated(step, reason);
+        }
+        // The view has moved, so an acquisition that it does not show can no longer be applied.
+        self.claim.take_if(|claim| claim.applied.is_none());
+    }
+
+    /// Whether `record` leaves our claim standing: nobody else has held the Lease, or ended our term.
+    fn is_untouched_by_others(&self, record: &Record) -> bool {
+        let me = &self.settings.identity;
+        let Some(claim) = &self.claim else { return true };
+        match record.tenure() {
+            Tenure::Held(holder) => holder == me,
+            Tenure::Forced => false,
+            Tenure::Released(Some(mark)) if mark.holder == *me && mark.term >= claim.serial => false,
+            Tenure::Released(_) | Tenure::Cleared(_) => record.transitions() <= claim.transitions,
+        }
+    }
+
+    fn on_displaced(&mut self, step: &mut Step) {
+        self.claim = None;
+        if let Some(term) = &mut self.term {
+            term.lose(step, Reason::LeaseTaken, &self.settings.timings);
+        }
+    }
+
+    fn on_vacated(&mut self, step: &mut Step, reason: Reason) {
+        if let Some(claim) = &mut self.claim {
+            claim.restores = claim.restores.wrapping_add(1);
+        }
+        self.end_term(step, reason);
+    }
+
+    fn on_named(&mut self, step: &mut Step, record: &Record) {
+        let Some(claim) = &mut self.claim else { return };
+        let acquiring = claim.applied.is_none();
+        let this_term = StepDown { holder: self.settings.identity.clone(), term: claim.serial };
+        if let Some(sent) = claim.confirm(record) {
+            if acquiring { self.on_acquired(step, record, sent) } else { self.on_renewed(step, sent) }
+        }
+        if record.step_down.as_ref().and_then(|request| request.content()) == Some(&this_term) {
+            self.end_term(step, Reason::StepDown);
+        }
+    }
+
+    fn on_acquired(&mut self, step: &mut Step, record: &Record, sent: Instant) {
+        let valid_until = sent + self.settings.timings.validity();
+        let safe = step.now < valid_until && step.now >= self.holds.accounted_for_at();
+        if safe && self.candidacy.obstacle(step).is_none() {
+            self.term = Some(Term::new(step.now, valid_until));
+            let gap = step.now.since(self.free_since);
+            step.act(Action::Begin { token: record.version.unwrap_or_default(), valid_until, gap });
+        }
+    }
+
+    fn on_renewed(&mut self, step: &mut Step, sent: Instant) {
+        let Some(term) = self.term.as_mut().filter(|term| !term.is_lost()) else { return };
+        step.notice(Notice::Renewed {
+            latency: step.now.since(sent),
+            margin: term.valid_until.since(step.now),
+        });
+        term.valid_until = sent + self.settings.timings.validity();
+        step.act(Action::Extend { valid_until: term.valid_until });
+        self.writes.start_over();
+    }
+
+    /// Every write carries the version that it was made on, so a move of the view settles them all.
+    fn move_view(&mut self, step: &Step, seen: Seen) -> Seen {
+        self.writes.supersede();
+        self.unsettled_acquires = 0;
+        self.view_in_doubt = false;
+        self.view.replace(seen, step.last_id)
+    }
+}

@@ -1,0 +1,207 @@
+//! What to send next. It follows from the state alone, so no failure can make the machine forget a duty.
+
+use std::time::Duration;
+
+use super::{
+    Annotation, HEALTHY_TERM, Instant, Machine, Mark, MarkState, Reason, Record, Request, Successor,
+    claim::{Claim, next_transitions},
+    step::Step,
+    succession::Succession,
+    view::Seen,
+};
+
+/// Below the idle timeouts of the API server, of kube's pool and of the usual load balancers.
+const KEEP_WARM: Duration = Duration::from_secs(40);
+/// A drain that lasts this long is shown on the Lease. A shorter one is not worth a write.
+const SHOW_DRAIN_AFTER: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Intent {
+    Acquire,
+    /// Also writes back a Lease that was cleared or deleted.
+    Renew,
+    Release,
+    ReleaseForDead,
+    Offer,
+}
+
+impl Machine {
+    pub(super) fn drive_writes(&mut self, step: &mut Step) {
+        self.writes.expire(step, &self.settings.timings);
+        let (reason, intent) = self.choose(step);
+        self.reason = reason;
+        let Some(intent) = intent else { return };
+        if self.last_intent.replace(intent) != Some(intent) {
+            self.writes.start_over();
+        }
+        let timings = self.settings.timings;
+        if let Some(connection) = self.writes.turn(step, &timings, self.limit())
+            && let Some(record) = self.compose(step, intent)
+        {
+            self.writes.send(step, intent, Request::write(record), connection);
+            step.reached(step.now + timings.patience());
+        }
+        if intent != Intent::Offer && self.term.is_none() {
+            self.reason = self.writes.trouble().unwrap_or(reason);
+        }
+    }
+
+    pub(super) fn drive_reads(&mut self, step: &mut Step) {
+        let timings = self.settings.timings;
+        self.reads.expire(step, &timings);
+        if !self.read_due().is_some_and(|at| step.reached(at)) {
+            return;
+        }
+        if let Some(connection) = self.reads.turn(step, &timings, self.limit()) {
+            self.reads.send(step, (), Request::Get, connection);
+            step.reached(step.now + timings.patience());
+        }
+        if matches!(self.reason, Reason::Starting | Reason::HeldByOther | Reason::HolderMayBeWorking) {
+            self.reason = self.reads.trouble().unwrap_or(self.reason);
+        }
+    }
+
+    /// Whether the Lease names us, or may come to, although we do no work.
+    pub(super) fn owes_release(&self, step: &mut Step) -> bool {
+        if self.left_to_expire {
+            false
+        } else if self.view.seen.names(&self.settings.identity) {
+            // A late create can name us while somebody whom it displaced still works.
+            step.reached(self.holds.accounted_for_at())
+        } else {
+            // A Lease that was cleared or deleted is ours to release only while nobody else can have had it.
+            let valid_until = self.claim.as_ref().and_then(|claim| claim.applied);
+            let valid_until = valid_until.map(|sent| sent + self.settings.timings.validity());
+            self.unsettled_acquires > 0 || valid_until.is_some_and(|until| !step.reached(until))
+        }
+    }
+
+    /// The time by which requests have to succeed.
+    fn limit(&self) -> Option<Instant> {
+        let term = self.term.as_ref().filter(|term| !term.is_lost());
+        term.map(|term| term.valid_until).or(self.closing.as_ref().map(|closing| closing.until))
+    }
+
+    fn read_due(&self) -> Option<Instant> {
+        if self.view.seen == Seen::Nothing || self.view_in_doubt {
+            return Some(Instant::default());
+        }
+        if self.limit().is_some() {
+            // Our writes tell us all that a read could.
+            return None;
+        }
+        let period = if self.watch.is_open() { KEEP_WARM } else { self.settings.timings.retry_period };
+        let routine = self.last_read + period;
+        Some(self.holds.overdue_at(self.last_read).map_or(routine, |overdue| overdue.min(routine)))
+    }
+
+    fn choose(&mut self, step: &mut Step) -> (Reason, Option<Intent>) {
+        let obstacle = self.candidacy.obstacle(step);
+        if let Some(term) = &self.term {
+            let reason = if term.ending.is_some() { Reason::Draining } else { Reason::Leading };
+            let due = !term.is_lost() && step.reached(self.renewal_due());
+            return (reason, due.then_some(Intent::Renew));
+        }
+        if self.closing.is_some() {
+            return (Reason::Releasing, Some(Intent::Release));
+        }
+        if self.view.seen == Seen::Nothing {
+            return (obstacle.unwrap_or(Reason::Starting), None);
+        }
+        let Some(reason) = obstacle.or_else(|| self.wait(step)) else {
+            return (Reason::Acquiring, Some(Intent::Acquire));
+        };
+        let intent = if self.owes_release(step) {
+            Some(Intent::Release)
+        } else if self.takeover.is_due(step, self.view.seen.record(), self.settings.proof.as_ref()) {
+            Some(Intent::ReleaseForDead)
+        } else {
+            (obstacle.is_none() && self.offer_is_due(step)).then_some(Intent::Offer)
+        };
+        (reason, intent)
+    }
+
+    /// Why the Lease cannot be taken yet, if it cannot.
+    fn wait(&self, step: &mut Step) -> Option<Reason> {
+        let (me, record) = (&self.settings.identity, self.view.seen.record());
+        let free_at = self.holds.free_at(me);
+        if !step.reached(free_at) {
+            let held = record.and_then(Record::holder).is_some_and(|holder| holder != me);
+            return Some(if held { Reason::HeldByOther } else { Reason::HolderMayBeWorking });
+        }
+        let our_turn = free_at + Succession::head_start(record, me, self.settings.seed);
+        (!step.reached(our_turn)).then_some(Reason::SuccessorFirst)
+    }
+
+    fn offer_is_due(&mut self, step: &mut Step) -> bool {
+        let alive = self.holds.overdue_at(Instant::default()).is_some_and(|overdue| step.now < overdue);
+        // A standby that polls would only waste its head start.
+        let willing = self.settings.offers_to_succeed && alive && !self.watch.is_forbidden();
+        let held_by_one_of_ours =
+            |record: &&Record| record.holder().is_some() && record.current_mark().is_some();
+        let term = self.view.seen.record().filter(held_by_one_of_ours).filter(|_| willing);
+        self.succession.is_due(step, term, &self.settings.identity)
+    }
+
+    fn renewal_due(&self) -> Instant {
+        let applied = self.claim.as_ref().and_then(|claim| claim.applied);
+        let Some(applied) = applied.filter(|_| self.view.seen.names(&self.settings.identity)) else {
+            return Instant::default();
+        };
+        let routine = applied + self.settings.timings.retry_period;
+        match self.term.as_ref().and_then(|term| term.ending) {
+            Some((_, since)) if applied < since => routine.min(since + SHOW_DRAIN_AFTER),
+            _ => routine,
+        }
+    }
+
+    fn compose(&mut self, step: &Step, intent: Intent) -> Option<Record> {
+        let base = self.view.seen.record().cloned().unwrap_or_default();
+        let me = self.settings.identity.clone();
+        match intent {
+            Intent::Acquire => {
+                if self.claim.as_ref().is_none_or(|claim| claim.applied.is_some()) {
+                    let changes_holder = base.version.is_some() && base.holder() != Some(&me);
+                    let transitions = base.transitions();
+                    let transitions =
+                        if changes_holder { next_transitions(transitions) } else { transitions };
+                    self.serial.0 += 1;
+                    self.claim = Some(Claim::new(self.serial, transitions, step.wall));
+                    self.free_since = self.holds.free_at(&me);
+                    self.left_to_expire = false;
+                }
+                self.unsettled_acquires = self.unsettled_acquires.saturating_add(1);
+                self.hold(step, Record { successor: None, step_down: None, ..base })
+            }
+            Intent::Renew => self.hold(step, base),
+            Intent::Release => {
+                // This goes on the same version as an acquisition in flight, so at most one is applied.
+                self.claim.take_if(|claim| claim.applied.is_none());
+                let transitions =
+                    self.claim.as_ref().map_or(0, |claim| claim.transitions).max(base.transitions());
+                Some(base.released(
+                    step.wall,
+                    Some(self.settings.mark(self.serial, transitions, MarkState::Released)),
+                ))
+            }
+            Intent::ReleaseForDead => Some(self.takeover.write(step, &base)),
+            Intent::Offer => {
+                self.succession.on_offer();
+                Some(Record { successor: Some(Annotation::new(Successor { candidate: me })), ..base })
+            }
+        }
+    }
+
+    fn hold(&mut self, step: &Step, base: Record) -> Option<Record> {
+        let claim = self.claim.as_mut()?;
+        let term = self.term.as_ref();
+        if term.is_some_and(|term| step.now.since(term.began) >= HEALTHY_TERM) {
+            self.takeover.crashes = 0;
+        }
+        let draining = term.is_some_and(|term| term.ending.is_some());
+        let state = if draining { MarkState::Draining } else { MarkState::Leading };
+        let mark = self.settings.mark(claim.serial, claim.transitions, state);
+        let mark = Mark { restores: claim.restores, crashes: self.takeover.crashes, ..mark };
+        Some(claim.write(step, base, mark, &self.settings))
+    }
+}

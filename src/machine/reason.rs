@@ -1,0 +1,125 @@
+//! The stable names of every state, wait and failure.
+
+use std::fmt;
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])+ $variant:ident = $name:literal,)+) => {
+        /// Why a candidate is in its state, why a term ended, or what went wrong.
+        ///
+        /// The same names appear in the log's `reason` field, in the status and in the metrics.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $($(#[$doc])+ $variant,)+
+        }
+
+        impl Reason {
+            /// The name, which never changes from one release to the next.
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    /// The Lease has not been read yet.
+    Starting = "starting",
+    /// A check that gates standing for election does not pass.
+    NotReady = "not_ready",
+    /// Another candidate holds the Lease.
+    HeldByOther = "held_by_other",
+    /// The Lease was cleared or deleted, and its holder may still be working.
+    HolderMayBeWorking = "holder_may_be_working",
+    /// The Lease is free, and the next in line has a head start.
+    SuccessorFirst = "successor_first",
+    /// The candidate has given the Lease up, and leaves it to the others for a while.
+    StandingAside = "standing_aside",
+    /// The candidate's last term failed, and it waits before it stands again.
+    BackingOff = "backing_off",
+    /// The Lease is free, and the candidate is writing to it.
+    Acquiring = "acquiring",
+    /// The candidate leads.
+    Leading = "leading",
+    /// The work has been told to stop, and has not stopped yet.
+    Draining = "draining",
+    /// The work has stopped, and the release is under way.
+    Releasing = "releasing",
+    /// The election is over.
+    Stopped = "stopped",
+
+    /// The term ends on a signal, or on the application's own shutdown.
+    Shutdown = "shutdown",
+    /// The term ends because `kube-handover prestop` asked.
+    PreStop = "prestop",
+    /// The term ends because an operator or the application asked.
+    StepDown = "step_down",
+    /// The term ends because the work returned.
+    WorkFinished = "work_finished",
+    /// The term ends because the work failed or panicked.
+    WorkFailed = "work_failed",
+    /// The term ends because the watchdog found work that has stalled.
+    WorkStalled = "work_stalled",
+    /// The term ends because somebody deleted the Lease.
+    LeaseDeleted = "lease_deleted",
+    /// The term ends because somebody cleared the holder.
+    LeaseCleared = "lease_cleared",
+    /// The term is lost: somebody took the Lease, or declared its holder dead.
+    LeaseTaken = "lease_taken",
+    /// The term is lost: no renewal succeeded within the renew deadline.
+    DeadlinePassed = "deadline_passed",
+
+    /// No connection to the API server could be made.
+    ApiUnreachable = "api_unreachable",
+    /// The API server, or something before it, gave an error or no usable answer.
+    ApiError = "api_error",
+    /// A request has gone unanswered, and another was sent beside it.
+    ApiSlow = "api_slow",
+    /// Requests succeed again.
+    ApiRecovered = "api_recovered",
+    /// The API server answered 429.
+    Throttled = "throttled",
+    /// The API server does not accept the credentials.
+    Unauthorized = "unauthorized",
+    /// A verb is missing from the Role.
+    Forbidden = "forbidden",
+    /// The Role lacks `watch`, so the candidate polls.
+    Polling = "polling",
+    /// The namespace is missing or terminating.
+    NamespaceUnavailable = "namespace_unavailable",
+    /// The API server refused a request for another reason, such as an admission policy.
+    Rejected = "rejected",
+    /// The holder's lease duration is above an hour, and above ours.
+    ImplausibleDuration = "implausible_duration",
+
+    /// The Lease was released.
+    Released = "released",
+    /// The Lease could not be released, and is left to expire.
+    NotReleased = "not_released",
+    /// The work did not stop when it was asked, and is being stopped by force.
+    Forced = "forced",
+    /// The work cannot be stopped, so the process ends.
+    LastResort = "last_resort",
+    /// The kernel showed that the holder is dead, and the Lease was released for it.
+    CrashTakeover = "crash_takeover",
+    /// Crash takeover was asked for, and this system cannot give its proof.
+    ProofUnavailable = "proof_unavailable",
+    /// `kube-handover prestop` will not be able to reach this process.
+    PreStopUnavailable = "prestop_unavailable",
+    /// No SIGTERM followed the preStop hook, so the candidate stands again.
+    PreStopExpired = "prestop_expired",
+    /// A hook returned an error.
+    HookFailed = "hook_failed",
+    /// A hook panicked.
+    HookPanicked = "hook_panicked",
+    /// A hook ran out of time, and was cancelled.
+    HookTimedOut = "hook_timed_out",
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.as_str())
+    }
+}

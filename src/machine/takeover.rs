@@ -1,0 +1,64 @@
+//! Releasing for a holder that the kernel shows to be dead.
+
+use std::time::Duration;
+
+use super::{
+    Action, Identity, Instant, Mark, MarkState, Notice, ProcessKey, Proof, Record, Tenure,
+    step::{Step, doubled},
+};
+
+const PROBE_PERIOD: Duration = Duration::from_millis(250);
+/// The head start that healthy standbys get. It doubles with each crash in a row.
+const FIRST_REST: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Takeover {
+    /// How many holders in a row have crashed here.
+    pub crashes: u32,
+    probe_at: Instant,
+    dead: Option<ProcessKey>,
+    /// The holder that we have tried to release for.
+    releasing: Option<Identity>,
+}
+
+impl Takeover {
+    pub fn on_dead(&mut self, process: ProcessKey) {
+        self.dead = Some(process);
+    }
+
+    /// Whether the holder is known to be dead. Asks the kernel, if it can know.
+    pub fn is_due(&mut self, step: &mut Step, record: Option<&Record>, own: Option<&Proof>) -> bool {
+        let Some(own) = own else { return false };
+        let held = record.filter(|record| record.holder().is_some());
+        let proof = held.and_then(Record::current_mark).and_then(|mark| mark.proof.as_ref());
+        let Some(proof) = proof.filter(|proof| proof.site == own.site && proof.process != own.process) else {
+            return false;
+        };
+        if self.dead.as_ref() == Some(&proof.process) {
+            return true;
+        }
+        if step.reached(self.probe_at) {
+            step.act(Action::Probe(proof.process.clone()));
+            self.probe_at = step.now + PROBE_PERIOD;
+            step.reached(self.probe_at);
+        }
+        false
+    }
+
+    pub fn write(&mut self, step: &Step, base: &Record) -> Record {
+        self.releasing = base.holder().cloned();
+        let mark =
+            base.current_mark().map(|mark| Mark { state: MarkState::Released, proof: None, ..mark.clone() });
+        base.released(step.wall, mark)
+    }
+
+    /// Once the dead holder is off the Lease: until when we leave it to the others.
+    pub fn on_record(&mut self, step: &mut Step, record: &Record) -> Option<Instant> {
+        let holder = self.releasing.take_if(|holder| record.holder() != Some(holder))?;
+        step.notice(Notice::ReleasedForDead(holder));
+        let Tenure::Released(Some(mark)) = record.tenure() else { return None };
+        self.crashes = mark.crashes.saturating_add(1);
+        Some(step.now + doubled(FIRST_REST, mark.crashes, LONGEST_REST))
+    }
+}

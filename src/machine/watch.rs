@@ -1,0 +1,135 @@
+//! Keeping one watch open, and noticing when it has silently died.
+
+use std::time::Duration;
+
+use super::{
+    Action, Connection, Failure, Instant, Notice, Reason, Request, RequestId, Verb, Version,
+    step::{Step, doubled},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const PAUSE_WHEN_FORBIDDEN: Duration = Duration::from_secs(30);
+/// How long the watch may trail a reply before it counts as dead. It doubles, so a slow watch is kept.
+const LAG: Duration = Duration::from_secs(1);
+const TIME_TO_OPEN: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum State {
+    Closed { until: Instant, connection: Connection },
+    Opening { id: RequestId, sent: Instant },
+    Open { id: RequestId, sent: Instant },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Watch {
+    state: State,
+    delivered: Version,
+    /// A version that a reply showed before the watch did, and when.
+    owed: Option<(Version, Instant)>,
+    failures: u32,
+    lags: u32,
+    forbidden: bool,
+}
+
+impl Watch {
+    pub fn new() -> Self {
+        let state = State::Closed { until: Instant::default(), connection: Connection::Warm };
+        Self { state, delivered: Version::default(), owed: None, failures: 0, lags: 0, forbidden: false }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Open { .. })
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.forbidden
+    }
+
+    pub fn id(&self) -> Option<RequestId> {
+        match self.state {
+            State::Opening { id, .. } | State::Open { id, .. } => Some(id),
+            State::Closed { .. } => None,
+        }
+    }
+
+    pub fn drive(&mut self, step: &mut Step) {
+        let lag = doubled(LAG, self.lags, LONGEST_PAUSE);
+        let dead_at = match (&self.state, self.owed) {
+            (State::Closed { .. }, _) | (State::Open { .. }, None) => None,
+            (_, Some((_, since))) => Some(since + lag),
+            (State::Opening { sent, .. }, None) => Some(*sent + TIME_TO_OPEN),
+        };
+        if dead_at.is_some_and(|at| step.reached(at)) {
+            self.lags = (self.lags + 1).min(3);
+            self.replace(step);
+        }
+        if let State::Closed { until, connection } = self.state
+            && step.reached(until)
+        {
+            self.state = State::Opening { id: step.send(Request::Watch, connection), sent: step.now };
+            (self.delivered, self.owed) = (Version::default(), None);
+            step.reached(step.now + TIME_TO_OPEN);
+        }
+    }
+
+    /// Gives up on the stream: whatever it still holds is older than the view.
+    pub fn replace(&mut self, step: &mut Step) {
+        if let Some(id) = self.id() {
+            step.act(Action::Cancel(id));
+            self.state = State::Closed { until: step.now, connection: Connection::New };
+        }
+    }
+
+    pub fn expect(&mut self, version: Version, now: Instant) {
+        if version > self.delivered {
+            self.owed.get_or_insert((version, now));
+        }
+    }
+
+    pub fn on_open(&mut self) {
+        if let State::Opening { id, sent } = self.state {
+            self.state = State::Open { id, sent };
+            self.forbidden = false;
+        }
+    }
+
+    pub fn on_event(&mut self, version: Version) {
+        if self.delivered != Version::default() && self.owed.is_none() {
+            self.lags = 0;
+        }
+        self.delivered = version;
+        self.owed.take_if(|(owed, _)| *owed <= version);
+    }
+
+    pub fn on_end(&mut self, step: &mut Step, failure: Option<Failure>) {
+        let lasted = matches!(self.state, State::Open { sent, .. } if step.now.since(sent) >= LONGEST_PAUSE);
+        let asked = failure.as_ref().and_then(|failure| failure.retry_after).unwrap_or_default();
+        let pause = match failure {
+            Some(failure) if failure.reason == Reason::Forbidden => {
+                if !std::mem::replace(&mut self.forbidden, true) {
+                    step.notice(Notice::Failed(Verb::Watch, failure));
+                }
+                PAUSE_WHEN_FORBIDDEN
+            }
+            _ if lasted => {
+                self.failures = 0;
+                Duration::ZERO
+            }
+            _ => {
+                let pause = doubled(FIRST_PAUSE, self.failures, LONGEST_PAUSE);
+                self.failures = (self.failures + 1).min(3);
+                pause.max(asked.min(PAUSE_WHEN_FORBIDDEN))
+            }
+        };
+        let until = step.now + pause + step.jitter(pause / 4);
+        self.state = State::Closed { until, connection: Connection::Warm };
+    }
+
+    /// Another request has got through after failures, so the watch need not sit out its pause.
+    pub fn hurry(&mut self, now: Instant) {
+        if let State::Closed { until, .. } = &mut self.state {
+            *until = now.min(*until);
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Support for testing code that runs under an election.
+
+pub mod store;
