@@ -1,3 +1,15 @@
-//! Support for testing code that runs under an election.
+//! Leases without a cluster, for an application's own tests.
+//!
+//! A [`TestCluster`] keeps Leases in memory and can force a handover, a loss or an outage. A [`LeaseServer`]
+//! serves one on a loopback port, for other processes.
+//!
+//! One contract test holds both to a real API server. They speak JSON only, list and watch by name only,
+//! and know no authentication, patches or finalizers.
 
-pub mod store;
+mod cluster;
+mod leases;
+mod rest;
+mod server;
+mod store;
+
+pub use self::{cluster::TestCluster, server::LeaseServer};

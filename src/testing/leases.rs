@@ -1,0 +1,103 @@
+//! Every Lease of a test cluster, with the recent events that watches are served from.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::store::{Accepted, Refusal, Store};
+use crate::machine::{Record, Version, WatchEvent};
+
+/// A watch that starts or falls further behind than this gets 410.
+const KEPT_EVENTS: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Event {
+    /// As the API server names it.
+    pub kind: &'static str,
+    pub record: Record,
+}
+
+impl Event {
+    pub fn added(record: Record) -> Self {
+        Self { kind: "ADDED", record }
+    }
+
+    pub fn version(&self) -> Version {
+        self.record.version.unwrap_or_default()
+    }
+}
+
+/// The events after this version are no longer kept.
+pub(super) struct TooOld;
+
+/// One Lease name. Versions count for each name apart, which is why only one name can be listed or watched.
+#[derive(Debug, Default)]
+pub(super) struct Slot {
+    store: Store,
+    events: VecDeque<Event>,
+    forgotten: Version,
+}
+
+impl Slot {
+    pub fn get(&self) -> Option<&Record> {
+        self.store.get()
+    }
+
+    pub fn version(&self) -> Version {
+        self.events.back().map(Event::version).unwrap_or_default()
+    }
+
+    pub fn create(&mut self, record: Record) -> Result<Event, Refusal> {
+        let accepted = self.store.create(record)?;
+        Ok(self.announce("ADDED", accepted))
+    }
+
+    pub fn update(&mut self, record: Record) -> Result<Event, Refusal> {
+        let kind = if self.get().is_some() { "MODIFIED" } else { "ADDED" };
+        let accepted = self.store.update(record)?;
+        Ok(self.announce(kind, accepted))
+    }
+
+    pub fn delete(&mut self) -> Option<Event> {
+        let WatchEvent::Deleted(record) = self.store.delete()? else { return None };
+        Some(self.announce("DELETED", Accepted { record, changed: true }))
+    }
+
+    pub fn event_after(&self, version: Version) -> Result<Option<&Event>, TooOld> {
+        if version < self.forgotten {
+            return Err(TooOld);
+        }
+        Ok(self.events.get(self.events.partition_point(|event| event.version() <= version)))
+    }
+
+    fn announce(&mut self, kind: &'static str, accepted: Accepted) -> Event {
+        let event = Event { kind, record: accepted.record };
+        if accepted.changed {
+            self.events.push_back(event.clone());
+        }
+        if self.events.len() > KEPT_EVENTS {
+            self.forgotten = self.events.pop_front().as_ref().map(Event::version).unwrap_or_default();
+        }
+        event
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Leases {
+    pub slots: BTreeMap<Key, Slot>,
+    pub outage: bool,
+}
+
+impl Leases {
+    pub fn get(&self, key: &Key) -> Option<&Record> {
+        self.slots.get(key)?.get()
+    }
+
+    pub fn slot(&mut self, key: &Key) -> &mut Slot {
+        self.slots.entry(key.clone()).or_default()
+    }
+}

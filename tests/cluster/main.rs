@@ -1,0 +1,4 @@
+//! The library on a real API server.
+
+mod contract;
+mod real_server;
