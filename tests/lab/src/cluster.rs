@@ -13,6 +13,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::{
     Access, Binary, Namespace, RUNTIME,
     access::{AUTHORITY_FILE, Credential, Scheme},
@@ -45,6 +47,7 @@ pub struct Cluster {
     etcd_url: String,
     flags: Vec<String>,
     api_server: Mutex<Option<Server>>,
+    etcd_command: Mutex<Command>,
     etcd: Mutex<Server>,
     directory: Directory,
 }
@@ -94,6 +97,27 @@ impl Cluster {
         self.stop_api_server();
         self.spawn_api_server();
         self.ready().await.unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    /// Copies etcd's data, for [`restore`](Self::restore).
+    pub fn back_up(&self) {
+        let etcd = lock(&self.etcd);
+        let signal = |signal| kill_process(Pid::from_child(&etcd.child), signal).expect("signal etcd");
+        signal(Signal::STOP);
+        let copied = command("cp").args(["-R", "etcd", "backup"]).current_dir(self.directory.path()).status();
+        signal(Signal::CONT);
+        assert!(copied.expect("run cp").success(), "copy etcd's data");
+    }
+
+    /// Restarts both servers on the [backup](Self::back_up), so that versions go backwards.
+    pub async fn restore(&self) {
+        self.stop_api_server();
+        let directory = self.directory.path();
+        lock(&self.etcd).kill();
+        fs::remove_dir_all(directory.join("etcd")).expect("remove etcd's data");
+        fs::rename(directory.join("backup"), directory.join("etcd")).expect("move the backup into place");
+        *lock(&self.etcd) = Server::spawn("etcd", &mut lock(&self.etcd_command), directory);
+        self.restart_api_server().await;
     }
 
     fn launch(etcd_flags: &[&str], flags: &[String]) -> Result<Self, String> {
@@ -147,7 +171,8 @@ impl Cluster {
             etcd_url,
             flags: flags.to_vec(),
             api_server: Mutex::new(None),
-            etcd: Mutex::new(Server::spawn("etcd", etcd, directory.path())),
+            etcd: Mutex::new(Server::spawn("etcd", &mut etcd, directory.path())),
+            etcd_command: Mutex::new(etcd),
             directory,
         };
         cluster.spawn_api_server();
@@ -177,7 +202,7 @@ impl Cluster {
             .args(&self.flags)
             // Trades memory for a start-up that takes much less CPU.
             .env("GOGC", "400");
-        *lock(&self.api_server) = Some(Server::spawn("kube-apiserver", server, self.directory.path()));
+        *lock(&self.api_server) = Some(Server::spawn("kube-apiserver", &mut server, self.directory.path()));
     }
 
     async fn ready(&self) -> Result<(), String> {
@@ -220,12 +245,17 @@ struct Server {
 }
 
 impl Server {
-    fn spawn(name: &'static str, mut command: Command, directory: &Path) -> Self {
+    fn spawn(name: &'static str, command: &mut Command, directory: &Path) -> Self {
         let log = File::create(directory.join(name).with_extension("log")).expect("create a log file");
         command.current_dir(directory).stdout(Stdio::null()).stderr(log);
         let group = Group::new();
-        let child = group.spawn(&mut command).unwrap_or_else(|error| panic!("start {name}: {error}"));
+        let child = group.spawn(command).unwrap_or_else(|error| panic!("start {name}: {error}"));
         Self { name, child, _group: group }
+    }
+
+    fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 
     fn check(&mut self, directory: &Path) -> Result<(), String> {
@@ -244,7 +274,6 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }

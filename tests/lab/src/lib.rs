@@ -11,6 +11,7 @@
 //! | restart the API server | [`Cluster::start`] |
 //! | inject faults and count requests | [`Proxy`] |
 //! | run a program and read its output | [`command`], [`Process`] |
+//! | run part of a test in another process, or network namespace | [`this_test`], [`Isolated`] |
 //! | find kubectl or kube-scheduler | [`binary`] |
 //! | wait for a condition | [`eventually`], [`within`], [`throughout`] |
 //! | prove that work never overlaps | [`Judge`] |
@@ -42,6 +43,7 @@
 mod access;
 mod binaries;
 mod cluster;
+mod isolation;
 mod judge;
 mod namespace;
 mod pki;
@@ -56,9 +58,10 @@ mod wait;
 pub use access::Access;
 pub use binaries::{Binary, binary};
 pub use cluster::{Cluster, free_port};
+pub use isolation::{Isolated, become_relay_if_asked};
 pub use judge::{Entry, Judge, Shift, Work};
 pub use namespace::Namespace;
-pub use process::{Line, Process, Stream, command};
+pub use process::{Line, Process, Stream, command, this_test};
 pub use proxy::{Fault, Injected, Logged, Proxy, Requests};
 pub use rustix::process::Signal;
 pub use user::{CANDIDATE_VERBS, User};

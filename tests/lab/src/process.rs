@@ -26,6 +26,15 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// A [`command`] that runs the calling test again. Tell the copy its part through the environment.
+pub fn this_test() -> Command {
+    let thread = thread::current();
+    let name = thread.name().filter(|&name| name != "main").expect("a test's own thread, which has its name");
+    let mut test = command(env::current_exe().expect("the test binary's path"));
+    test.args(["--exact", name, "--nocapture", "--quiet"]);
+    test
+}
+
 /// One of a process's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {

@@ -141,14 +141,12 @@ async fn the_judge_sees_overlap_and_the_death_of_work() {
 
 #[tokio::test]
 async fn nothing_outlives_a_killed_test() {
-    const NAME: &str = "tests::nothing_outlives_a_killed_test";
     if std::env::var_os("LAB_VICTIM").is_some() {
         let (child, directory) = (Process::spawn(command("sleep").arg("600")), tether::Directory::new());
         println!("\nleft /proc/{}/cwd {}", child.id(), directory.path().display());
         return std::future::pending().await;
     }
-    let mut victim = command(std::env::current_exe().unwrap());
-    let mut victim = Process::spawn(victim.args(["--exact", NAME, "--nocapture"]).env("LAB_VICTIM", "1"));
+    let mut victim = Process::spawn(this_test().env("LAB_VICTIM", "1"));
     let line = victim.line("left ").await.text;
     let paths: Vec<&Path> = line.splitn(3, ' ').skip(1).map(Path::new).collect();
     assert!(paths.iter().all(|path| path.exists()));
