@@ -13,6 +13,7 @@ mod json;
 mod lane;
 mod message;
 mod observe;
+pub mod operator;
 mod plan;
 mod reason;
 mod record;

@@ -1,0 +1,47 @@
+//! What an operator's commands decide about a Lease. They are not candidates, but their writes must be as safe.
+
+mod observation;
+mod orphan;
+mod step_down;
+
+pub use self::{
+    observation::{Observation, ServerTimes, Verdict},
+    orphan::{Program, Refusal, sole_name},
+    step_down::{CannotAsk, Ordered},
+};
+
+#[cfg(test)]
+mod samples {
+    use crate::machine::{Annotation, Mark, MarkState, Record, Serial, Spec, Uid, Version, WallTime};
+
+    pub fn at(seconds: i64) -> WallTime {
+        WallTime(1_800_000_000_000_000 + seconds * 1_000_000)
+    }
+
+    /// Another elector's 15 s term, taken and last renewed at `seconds`.
+    pub fn foreign(holder: &str, seconds: i64) -> Record {
+        let spec = Spec {
+            holder: Some(holder.into()),
+            duration_seconds: Some(15),
+            acquired: Some(at(seconds).into()),
+            renewed: Some(at(seconds).into()),
+            transitions: Some(3),
+        };
+        Record { uid: Some(Uid("uid".into())), version: Some(Version(7)), spec, ..Record::default() }
+    }
+
+    /// The same with our mark, and a 2 s retry period.
+    pub fn ours(holder: &str, seconds: i64, state: MarkState) -> Record {
+        let mark = Mark {
+            term: Serial(4),
+            retry_millis: 2000,
+            ..super::step_down::bare_mark(holder.into(), 3, state)
+        };
+        Record { mark: Some(Annotation::new(mark)), ..foreign(holder, seconds) }
+    }
+
+    pub fn renewed(mut record: Record, seconds: i64) -> Record {
+        record.spec.renewed = Some(at(seconds).into());
+        record
+    }
+}
