@@ -1,0 +1,124 @@
+//! Requests for one Lease. Nothing here retries or times out: those are the machine's decisions.
+
+mod pool;
+mod response;
+
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, future, stream};
+use http::{Method, header};
+use kube::client::Body;
+
+pub(crate) use self::pool::Link;
+use crate::{
+    Error, Reason,
+    machine::{Connection, Failure, Record, Reply, Request, Verb, WatchEvent},
+    names::LeaseName,
+};
+
+/// The server ends a watch after this many seconds, so that none lives on unnoticed.
+const WATCH_SECONDS: u32 = 290;
+
+/// One Lease on one API server.
+#[derive(Clone)]
+pub struct LeaseApi {
+    link: Arc<Link>,
+    lease: LeaseName,
+    /// Taken by an attempt while it waits in the link's queue.
+    queued: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl LeaseApi {
+    /// Builds clients on the current runtime. It sends no request.
+    #[cfg(feature = "unstable-internals")]
+    pub async fn connect(config: kube::Config, lease: LeaseName) -> Result<Self, Error> {
+        Self::over(Arc::new(Link::new(config)), lease).await
+    }
+
+    pub(crate) async fn over(link: Arc<Link>, lease: LeaseName) -> Result<Self, Error> {
+        link.requests.client(Connection::Warm).await.map_err(Error::Client)?;
+        Ok(Self { link, lease, queued: Arc::default() })
+    }
+
+    /// Reads the Lease.
+    #[cfg(feature = "unstable-internals")]
+    pub async fn get(&self) -> Reply {
+        self.exchange(&Request::Get, Connection::Warm).await
+    }
+
+    /// Updates the Lease on the version and uid of `record`, or creates it if that has none.
+    #[cfg(feature = "unstable-internals")]
+    pub async fn write(&self, record: Record) -> Reply {
+        self.exchange(&Request::write(record), Connection::Warm).await
+    }
+
+    /// `Opened`, the current state if there is one, each change, and at last `Ended` or `Failed`.
+    pub fn watch(&self) -> impl Stream<Item = WatchEvent> + Send + use<> {
+        let api = self.clone();
+        let opening = async move {
+            match api.send(&api.link.watches, &Request::Watch, Connection::Warm).await {
+                Ok(response) if response.status().is_success() => response::events(response).left_stream(),
+                Ok(response) => failed(response::refusal(response, Verb::Watch).await).right_stream(),
+                Err(failure) => failed(failure).right_stream(),
+            }
+        };
+        stream::once(opening).flatten()
+    }
+
+    /// Whether an attempt has not even left the process. Then another beside it would only lengthen the queue.
+    pub(crate) fn is_queued(&self) -> bool {
+        self.queued.try_lock().is_err()
+    }
+
+    pub(crate) async fn exchange(&self, request: &Request, connection: Connection) -> Reply {
+        match self.send(&self.link.requests, request, connection).await {
+            Ok(response) => response::reply(response, request.verb()).await,
+            Err(failure) => Reply::Failed(failure),
+        }
+    }
+
+    async fn send(
+        &self,
+        pool: &pool::Pool,
+        request: &Request,
+        connection: Connection,
+    ) -> Result<http::Response<Body>, Failure> {
+        let http = self.http(request).map_err(|error| Failure::new(Reason::Rejected, &error.to_string()))?;
+        let queued = (request.verb() != Verb::Watch).then(|| self.queued.try_lock());
+        let slot = pool.slot().await;
+        drop(queued);
+        let client = pool.client(connection).await.map_err(|error| response::no_client(error.as_ref()))?;
+        let response = slot.during(client.send(http)).await.map_err(|error| response::no_response(&error))?;
+        if response.status() == http::StatusCode::UNAUTHORIZED {
+            self.link.reload_credentials();
+        }
+        Ok(response)
+    }
+
+    fn http(&self, request: &Request) -> http::Result<http::Request<Body>> {
+        let (namespace, name) = (self.lease.namespace(), self.lease.name());
+        let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
+        let body = |record: &Record| Body::from(record.to_json(namespace, name).to_string().into_bytes());
+        let (method, uri, body) = match request {
+            Request::Get => (Method::GET, format!("{leases}/{name}"), Body::empty()),
+            Request::Create(record) => (Method::POST, leases, body(record)),
+            Request::Update(record) => (Method::PUT, format!("{leases}/{name}"), body(record)),
+            // A Role that names the Lease allows a watch only with this selector.
+            Request::Watch => {
+                let query =
+                    format!("watch=true&fieldSelector=metadata.name%3D{name}&timeoutSeconds={WATCH_SECONDS}");
+                (Method::GET, format!("{leases}?{query}"), Body::empty())
+            }
+        };
+        http::Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, "application/json")
+            .body(body)
+    }
+}
+
+fn failed(failure: Failure) -> impl Stream<Item = WatchEvent> {
+    stream::once(future::ready(WatchEvent::Failed(failure)))
+}

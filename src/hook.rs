@@ -1,0 +1,105 @@
+//! Steps of a graceful shutdown.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    BoxError, HookError, Reason,
+    error::{HookProblem, panic_message},
+};
+
+/// Something to do at the end of every term, also of one that was lost with no API server to be reached.
+///
+/// Hooks run one after another, in the order in which they were added, once the work has stopped. Their
+/// budgets come out of the drain timeout. After a loss, hooks before the release get only the time that
+/// is left on the Lease. One that fails, panics or runs out of time is reported, and the next one runs.
+///
+/// ```
+/// use std::time::Duration;
+/// use kube_handover::Hook;
+///
+/// let hook = Hook::before_release("checkpoint", Duration::from_secs(2), |why| async move {
+///     tokio::fs::write("/data/last-term", why.as_str()).await?;
+///     Ok(())
+/// });
+/// ```
+#[must_use]
+pub struct Hook {
+    pub(crate) name: Arc<str>,
+    pub(crate) budget: Duration,
+    pub(crate) stage: Stage,
+    action: Arc<dyn Fn(Reason) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    BeforeRelease,
+    AfterRelease,
+}
+
+impl Hook {
+    /// A hook that counts as leader work: no successor starts until it has ended.
+    ///
+    /// If it blocks its thread and cannot be cancelled, the Lease is not released, and the process ends.
+    pub fn before_release<F, Fut>(name: impl Into<String>, budget: Duration, action: F) -> Self
+    where
+        F: Fn(Reason) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let action = Arc::new(move |reason| action(reason).boxed());
+        Self { name: name.into().into(), budget, stage: Stage::BeforeRelease, action }
+    }
+
+    /// A hook that runs while the successor may be working already, and so adds nothing to the gap.
+    pub fn after_release<F, Fut>(name: impl Into<String>, budget: Duration, action: F) -> Self
+    where
+        F: Fn(Reason) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        Self { stage: Stage::AfterRelease, ..Self::before_release(name, budget, action) }
+    }
+
+    /// Runs the hook as a task of its own, until it ends, its budget does, or `cut_off` resolves.
+    pub(crate) async fn run(
+        &self,
+        reason: Reason,
+        cut_off: impl Future<Output = ()>,
+    ) -> (Duration, Result<(), HookError>) {
+        let (action, started) = (self.action.clone(), tokio::time::Instant::now());
+        let mut task = AbortOnDropHandle::new(tokio::spawn(async move { action(reason).await }));
+        let ended = tokio::select! {
+            biased;
+            ended = &mut task => Some(ended),
+            () = tokio::time::sleep(self.budget) => None,
+            () = cut_off => None,
+        };
+        let problem = match ended {
+            Some(Ok(result)) => result.err().map(HookProblem::Failed),
+            Some(Err(error)) => Some(match error.try_into_panic() {
+                Ok(payload) => HookProblem::Panicked(panic_message(payload.as_ref())),
+                Err(error) => HookProblem::Failed(error.into()),
+            }),
+            None => {
+                task.abort();
+                if self.stage == Stage::BeforeRelease {
+                    // An abort is only a request, and the release needs the fact.
+                    let _ = task.await;
+                }
+                Some(HookProblem::TimedOut(started.elapsed()))
+            }
+        };
+        (
+            started.elapsed(),
+            problem.map_or(Ok(()), |problem| Err(HookError { name: self.name.to_string(), problem })),
+        )
+    }
+}
+
+impl fmt::Debug for Hook {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut hook = formatter.debug_struct("Hook");
+        hook.field("name", &self.name).field("budget", &self.budget).field("stage", &self.stage).finish()
+    }
+}

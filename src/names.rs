@@ -1,0 +1,75 @@
+//! The names of Leases and of candidates.
+
+use std::{fmt, io, sync::Arc};
+
+use crate::{
+    error::{ConfigError, Invalid},
+    machine::Identity,
+};
+
+const LONGEST_NAME: usize = 253;
+const LONGEST_NAMESPACE: usize = 63;
+
+/// A valid namespace and Lease name. Both can go into a URL or a selector as they are.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LeaseName {
+    namespace: Arc<str>,
+    name: Arc<str>,
+}
+
+impl LeaseName {
+    /// Checks both against Kubernetes' rules.
+    pub fn new(namespace: &str, name: &str) -> Result<Self, ConfigError> {
+        if name.len() > LONGEST_NAME || !name.split('.').all(is_label) {
+            return Err(ConfigError(Invalid::LeaseName(name.to_owned())));
+        }
+        if namespace.len() > LONGEST_NAMESPACE || !is_label(namespace) {
+            return Err(ConfigError(Invalid::Namespace(namespace.to_owned())));
+        }
+        Ok(Self { namespace: namespace.into(), name: name.into() })
+    }
+
+    /// The namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The name within the namespace.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for LeaseName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), ConfigError> {
+    if text.is_empty() || text.len() > LONGEST_NAME || text.chars().any(char::is_control) {
+        return Err(ConfigError(Invalid::Text(what, text.to_owned())));
+    }
+    Ok(())
+}
+
+pub(crate) fn host_name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// `<name>_<random>`, so that two candidates of one name are still two.
+pub(crate) fn unique_identity(name: Option<&str>) -> io::Result<Identity> {
+    let pod = || std::env::var("POD_NAME").ok().filter(|pod| check_text("pod name", pod).is_ok());
+    let name = name.map(str::to_owned).or_else(pod).unwrap_or_else(host_name);
+    Ok(format!("{name}_{}", random_key()?).as_str().into())
+}
+
+pub(crate) fn random_key() -> io::Result<String> {
+    let number = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(format!("{number:016x}"))
+}
