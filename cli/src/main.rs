@@ -2,8 +2,10 @@
 
 #![allow(dead_code, reason = "the commands that share these helpers follow")]
 
+mod bench;
 mod cluster;
 mod completions;
+mod demo;
 mod duration;
 mod logging;
 mod text;
@@ -32,14 +34,23 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    /// Measure handovers on a cluster
+    Bench(Box<bench::Args>),
+    /// Show a handover beside the wait without one; needs no cluster
+    Demo,
     /// Print a shell completion script
     Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = bench::candidate::work_if_asked() {
+        return code;
+    }
     let cli = parse_arguments();
     let log = logging::start(&cli.logging);
     let outcome = match cli.command {
+        Command::Bench(args) => bench::main(&args, &cli.cluster),
+        Command::Demo => demo::main(&cli.cluster),
         Command::Completions(args) => completions::main(&args),
     };
     let code = outcome.unwrap_or_else(|error| {

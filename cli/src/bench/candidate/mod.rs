@@ -1,0 +1,82 @@
+//! The candidates that are built into this binary. They speak the protocol of `--command`.
+
+mod floor;
+mod library;
+
+use std::{io::Write, process::ExitCode, time::Duration};
+
+use signal_hook::{consts::SIGTERM, iterator::Signals};
+
+use super::harness::Moment;
+
+/// The argument that makes this binary the command under `run`.
+pub const WORKER: &str = "bench-worker";
+
+#[derive(clap::Args)]
+#[group(id = "candidate")]
+pub struct Args {
+    #[command(subcommand)]
+    role: Role,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Subcommand)]
+enum Role {
+    Floor(floor::Args),
+    Library(library::Args),
+}
+
+#[derive(clap::Args)]
+struct Settings {
+    #[arg(long, env = "BENCH_LEASE")]
+    lease: String,
+    #[arg(long, env = "BENCH_IDENTITY")]
+    identity: String,
+    #[arg(long, env = "BENCH_LEASE_DURATION", value_parser = seconds)]
+    lease_duration: Duration,
+    #[arg(long, env = "BENCH_RENEW_DEADLINE", value_parser = seconds)]
+    renew_deadline: Duration,
+    #[arg(long, env = "BENCH_RETRY_PERIOD", value_parser = seconds)]
+    retry_period: Duration,
+}
+
+fn seconds(text: &str) -> anyhow::Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+pub async fn main(args: &Args, config: kube::Config) -> anyhow::Result<()> {
+    match &args.role {
+        Role::Floor(role) => floor::main(role, &args.settings, config).await,
+        Role::Library(role) => library::main(role, &args.settings, config).await,
+    }
+}
+
+/// Works until SIGTERM, if the binary was started as [`WORKER`].
+///
+/// This comes before argument parsing and logging, which would count as part of `run`'s gap.
+pub fn work_if_asked() -> Option<ExitCode> {
+    let started = Moment::now();
+    if std::env::args_os().nth(1)? != WORKER {
+        return None;
+    }
+    let Ok(mut signals) = Signals::new([SIGTERM]) else { return Some(ExitCode::FAILURE) };
+    say_at("started", started, 0);
+    signals.forever().next();
+    say("stopped", 0);
+    Some(ExitCode::SUCCESS)
+}
+
+/// A process with several Leases numbers all but the first.
+pub fn lease_for_slot(first: &str, slot: usize) -> String {
+    if slot == 0 { first.to_owned() } else { format!("{first}-{slot}") }
+}
+
+fn say(event: &str, slot: usize) {
+    say_at(event, Moment::now(), slot);
+}
+
+fn say_at(event: &str, at: Moment, slot: usize) {
+    // A harness that has gone takes this process with it.
+    _ = std::io::stdout().write_all(format!("{event} {} {slot}\n", at.as_nanosecond()).as_bytes());
+}

@@ -1,0 +1,165 @@
+//! One candidate process, and the events in its output.
+
+use std::{
+    collections::VecDeque,
+    process::{ExitStatus, Stdio},
+};
+
+use anyhow::Context;
+use futures::{Stream, StreamExt, stream};
+use rustix::process::{Pid, Signal};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use super::{Moment, timeline::Slot};
+
+const LONGEST_LINE: u64 = 4096;
+const LAST_WORDS: usize = 3;
+
+#[derive(Debug, PartialEq)]
+pub enum Event {
+    Ready,
+    Started(Moment, Slot),
+    Stopped(Moment, Slot),
+    /// Nothing holds its stdout or stderr any more. It carries the last lines that were no event.
+    Ended(Moment, String),
+}
+
+/// How a program says what it does.
+#[derive(Clone, Copy)]
+pub enum Dialect {
+    /// `ready`, `started` and `stopped`, each with an optional Unix time in nanoseconds.
+    Plain,
+    /// The same from its command, and its own log for readiness.
+    Run,
+    /// client-go's log, which does not say when the work stops.
+    ClientGo,
+}
+
+impl Dialect {
+    fn parse(self, line: &str, now: Moment) -> Option<Event> {
+        match self {
+            Self::Run if line.contains("held_by_other") => Some(Event::Ready),
+            Self::Plain | Self::Run => parse_plain(line, now),
+            Self::ClientGo => {
+                let line = line.to_lowercase();
+                let acquired = line.contains("successfully acquired lease").then_some(Event::Started(now, 0));
+                acquired.or(line.contains("attempting to acquire leader lease").then_some(Event::Ready))
+            }
+        }
+    }
+}
+
+fn parse_plain(line: &str, now: Moment) -> Option<Event> {
+    let mut words = line.split_whitespace();
+    let name = words.next()?;
+    let at = match words.next() {
+        Some(nanos) => Moment::from_nanosecond(nanos.parse::<i64>().ok()?.into()).ok()?,
+        None => now,
+    };
+    let slot = words.next().map_or(Some(0), |slot| slot.parse().ok())?;
+    match name {
+        "ready" => Some(Event::Ready),
+        "started" => Some(Event::Started(at, slot)),
+        "stopped" => Some(Event::Stopped(at, slot)),
+        _ => None,
+    }
+}
+
+/// A process in a group of its own, so that Ctrl-C reaches only the harness. Dropping it kills the group.
+pub struct Process {
+    child: Child,
+}
+
+impl Process {
+    pub fn start(
+        mut command: Command,
+        dialect: Dialect,
+        report: impl Fn(Event) + Send + 'static,
+    ) -> anyhow::Result<Self> {
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        die_with_harness(&mut command);
+        let mut child =
+            command.spawn().with_context(|| format!("cannot start {:?}", command.as_std().get_program()))?;
+        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
+        tokio::spawn(async move {
+            let mut output = std::pin::pin!(stream::select(lines(stdout), lines(stderr)));
+            let mut last_words = VecDeque::new();
+            while let Some(line) = output.next().await {
+                match dialect.parse(&line, Moment::now()) {
+                    Some(event) => report(event),
+                    None => last_words.push_back(line),
+                }
+                last_words.drain(..last_words.len().saturating_sub(LAST_WORDS));
+            }
+            report(Event::Ended(Moment::now(), Vec::from(last_words).join(" | ")));
+        });
+        Ok(Self { child })
+    }
+
+    /// None once it has been reaped, when the number may be another process's.
+    pub fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.child.id()?.try_into().ok()?)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // It fails only if the process has gone, which its pipes report.
+        _ = self.pid().map(|pid| rustix::process::kill_process(pid, signal));
+    }
+
+    pub fn signal_group(&self, signal: Signal) {
+        _ = self.pid().map(|pid| rustix::process::kill_process_group(pid, signal));
+    }
+
+    /// Kills what is left of the group, and says how the process ended.
+    pub async fn reap(&mut self) -> std::io::Result<ExitStatus> {
+        self.signal_group(Signal::KILL);
+        self.child.wait().await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal_group(Signal::KILL);
+    }
+}
+
+fn lines(pipe: impl AsyncRead + Unpin) -> impl Stream<Item = String> {
+    stream::unfold(BufReader::new(pipe), |mut reader| async {
+        let mut line = Vec::new();
+        let read = (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).await.ok()?;
+        (read > 0).then(|| (String::from_utf8_lossy(&line).trim_end().to_owned(), reader))
+    })
+}
+
+/// A harness that is killed outright must not leave candidates renewing on a user's cluster.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn die_with_harness(command: &mut Command) {
+    let arm = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(arm) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn die_with_harness(_: &mut Command) {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_has_its_own_time_or_that_of_its_reading() {
+        let now = Moment::from_second(7).unwrap();
+        let parse = |line| Dialect::Plain.parse(line, now);
+        assert_eq!(parse("started"), Some(Event::Started(now, 0)));
+        assert_eq!(parse("stopped 2000000000 3"), Some(Event::Stopped(Moment::from_second(2).unwrap(), 3)));
+        for chatter in
+            ["", "started the server", "restarted", "stopped 1 now", "stopped 99999999999999999999"]
+        {
+            assert_eq!(parse(chatter), None, "{chatter}");
+        }
+    }
+}
