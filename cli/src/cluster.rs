@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail};
 use futures::FutureExt;
 use kube::{
     Config,
-    config::{Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError},
+    config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use serde_json::Value;
 
@@ -143,6 +143,7 @@ fn select(mut kubeconfig: Kubeconfig, context: Option<&str>) -> anyhow::Result<C
         .context("kube did not load the kubeconfig at once")?
         .with_context(|| format!("cannot use the context {name:?}"))?;
 
+    prefer_token_file(&mut config.auth_info);
     let plain = config.cluster_url.scheme_str() == Some("http");
     if !names_proxy && (plain || is_loopback(&config.cluster_url)) {
         config.proxy_url = None; // HTTPS_PROXY is not meant for these.
@@ -151,6 +152,14 @@ fn select(mut kubeconfig: Kubeconfig, context: Option<&str>) -> anyhow::Result<C
         config.root_cert.get_or_insert_default(); // An empty image has no system roots to load.
     }
     Ok(config)
+}
+
+/// kubectl prefers the file to an inline token, and trims it. kube does neither, so it gets a file
+/// that ends in a newline as an inline token, and cannot follow its rotation.
+fn prefer_token_file(user: &mut AuthInfo) {
+    if let Some(Ok(token)) = user.token_file.as_ref().map(std::fs::read_to_string) {
+        user.token = (token.trim() != token).then(|| token.trim().into());
+    }
 }
 
 /// kubectl takes `host:port` as HTTPS if anything about TLS is set, and else as HTTP.

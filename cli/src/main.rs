@@ -2,13 +2,23 @@
 
 #![allow(dead_code, reason = "the commands that share these helpers follow")]
 
+mod api;
 mod bench;
+mod check;
 mod cluster;
 mod completions;
 mod demo;
 mod duration;
+mod install;
 mod logging;
+mod prestop;
+mod process;
+mod release_after;
+mod run;
+mod status;
+mod step_down;
 mod text;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -38,6 +48,22 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Show a handover beside the wait without one; needs no cluster
     Demo,
+    /// Run COMMAND only while this process leads
+    Run(run::Args),
+    /// Run a COMMAND that elects by itself, and release for it once it has exited
+    ReleaseAfter(release_after::Args),
+    /// Make this container's electors hand over, and return when they have
+    Prestop(prestop::Args),
+    /// Show who leads, and why that is or is not healthy
+    Status(status::Args),
+    /// Ask the leader to hand over, and wait for the next one
+    StepDown(step_down::Args),
+    /// Wait until a leader is seen to acquire or renew
+    Wait(wait::Args),
+    /// Show which permissions a candidate lacks
+    Check(check::Args),
+    /// Copy this binary to PATH
+    Install(install::Args),
     /// Print a shell completion script
     Completions(completions::Args),
 }
@@ -51,11 +77,19 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Bench(args) => bench::main(&args, &cli.cluster),
         Command::Demo => demo::main(&cli.cluster),
+        Command::Run(args) => block_on(run::main(args, &cli.cluster)),
+        Command::ReleaseAfter(args) => block_on(release_after::main(args, &cli.cluster)),
+        Command::Prestop(args) => block_on(prestop::main(args)),
+        Command::Status(args) => block_on(status::main(args, &cli.cluster)),
+        Command::StepDown(args) => block_on(step_down::main(args, &cli.cluster)),
+        Command::Wait(args) => block_on(wait::main(args, &cli.cluster)),
+        Command::Check(args) => block_on(check::main(args, &cli.cluster)),
+        Command::Install(args) => install::main(args),
         Command::Completions(args) => completions::main(&args),
     };
     let code = outcome.unwrap_or_else(|error| {
         log.fatal(&error);
-        ExitCode::FAILURE
+        error.downcast_ref().map_or(1, process::CannotStart::exit_code).into()
     });
     log.flush();
     code

@@ -34,6 +34,15 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+/// Prints aligned columns. The cells are escaped.
+pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> anyhow::Result<()> {
+    let mut table = tabwriter::TabWriter::new(Vec::new());
+    for row in rows {
+        writeln!(table, "{}", row.map(|cell| escape(&cell)).join("\t"))?;
+    }
+    print(String::from_utf8_lossy(&table.into_inner()?).trim_end())
+}
+
 /// An error and its causes on one line. Many errors quote their cause, which is then not repeated.
 pub fn error_line(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = String::new();

@@ -1,0 +1,110 @@
+//! `check`: which permissions a candidate lacks, and the Role that grants them.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use serde_json::json;
+
+use crate::{api::Leases, cluster, text};
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The Lease; it need not exist yet
+    name: String,
+    /// Check for this user, and not for yourself
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  kube-handover check worker
+  kube-handover check worker -n shop --as system:serviceaccount:shop:elector";
+
+struct Permission {
+    verb: &'static str,
+    group: &'static str,
+    resource: &'static str,
+    needed: bool,
+    purpose: &'static str,
+}
+
+const fn on_leases(verb: &'static str, purpose: &'static str) -> Permission {
+    Permission { verb, group: "coordination.k8s.io", resource: "leases", needed: true, purpose }
+}
+
+const PERMISSIONS: [Permission; 5] = [
+    on_leases("get", "to read the Lease"),
+    on_leases("watch", "to see a release at once"),
+    on_leases("update", "to acquire, renew and release"),
+    on_leases("create", "to make the Lease where it is absent"),
+    Permission {
+        verb: "create",
+        group: "",
+        resource: "events",
+        needed: false,
+        purpose: "to announce leaders",
+    },
+];
+
+impl Permission {
+    /// RBAC cannot narrow a create to a name.
+    fn name<'a>(&self, lease: &'a str) -> Option<&'a str> {
+        (self.verb != "create").then_some(lease)
+    }
+
+    async fn is_granted(&self, leases: &Leases, lease: &str) -> anyhow::Result<bool> {
+        let Self { verb, group, resource, .. } = self;
+        let asked = json!({ "namespace": leases.namespace(), "verb": verb, "group": group, "resource": resource, "name": self.name(lease) });
+        let review = json!({ "spec": { "resourceAttributes": asked } });
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let answer = leases.send(http::Method::POST, path, Some(&review)).await?.into_body()?;
+        answer["status"]["allowed"].as_bool().context("the cluster's answer is not an access review")
+    }
+
+    fn rule(&self, lease: &str) -> String {
+        let Self { verb, group, resource, .. } = self;
+        let names = self.name(lease).map(|name| format!(" resourceNames: [{name:?}],")).unwrap_or_default();
+        format!("\n  - {{ apiGroups: [{group}], resources: [{resource}],{names} verbs: [{verb}] }}")
+    }
+}
+
+pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
+    let mut config = cluster.config()?;
+    config.auth_info.impersonate = args.user.or(config.auth_info.impersonate);
+    let leases = Leases::connect(config, Some(&args.name))?;
+    leases.check_namespace().await?;
+
+    let (mut rows, mut missing) = (Vec::new(), Vec::new());
+    for permission in &PERMISSIONS {
+        let state = match permission.is_granted(&leases, &args.name).await? {
+            true => "granted",
+            false if permission.needed => {
+                missing.push(permission);
+                "MISSING"
+            }
+            false => "optional, not granted",
+        };
+        // As comments, so that all of the output can go to `kubectl apply`.
+        rows.push([
+            format!("# {} {}", permission.verb, permission.resource),
+            state.into(),
+            permission.purpose.into(),
+        ]);
+    }
+    text::print_table(rows)?;
+    if missing.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (namespace, role) = (leases.namespace(), format!("{}-elector", args.name));
+    let rules: String = missing.iter().map(|permission| permission.rule(&args.name)).collect();
+    text::print(&format!(
+        "apiVersion: rbac.authorization.k8s.io/v1\nkind: Role\nmetadata: {{ name: {role:?}, namespace: {namespace:?} }}\nrules:{rules}"
+    ))?;
+    let verbs: Vec<_> = missing.iter().map(|permission| permission.verb).collect();
+    bail!(
+        "missing on leases: {}; apply the Role above, and bind it to the candidate's account",
+        verbs.join(", ")
+    )
+}

@@ -1,0 +1,74 @@
+//! The calls that have no safe wrapper.
+#![allow(unsafe_code)]
+
+use std::{
+    io,
+    os::{
+        fd::BorrowedFd,
+        unix::process::{CommandExt, ExitStatusExt},
+    },
+    process::{Command, ExitStatus},
+};
+
+use rustix::{
+    io::{Errno, FdFlags},
+    process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions},
+};
+
+/// Children of every kind, of this thread only, without blocking.
+const WAIT_FLAGS: u32 = (libc::__WALL | libc::__WNOTHREAD | libc::WNOHANG) as u32;
+
+pub enum Reaped {
+    Child(Pid, ExitStatus),
+    AllRunning,
+    NoChildren,
+}
+
+pub fn reap_one() -> Reaped {
+    match rustix::process::wait(WaitOptions::from_bits_retain(WAIT_FLAGS)) {
+        Ok(Some((pid, status))) => Reaped::Child(pid, ExitStatus::from_raw(status.as_raw())),
+        Err(Errno::CHILD) => Reaped::NoChildren,
+        // Only ECHILD proves that the work has stopped.
+        Ok(None) | Err(_) => Reaped::AllRunning,
+    }
+}
+
+pub fn is_child(pid: Pid) -> bool {
+    let peek = WaitIdOptions::from_bits_retain(WAIT_FLAGS) | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    rustix::process::waitid(WaitId::Pid(pid), peek).is_ok()
+}
+
+/// Takes a number, since rustix's `Signal` leaves out the real-time ones.
+pub fn send(pid: Pid, signal: i32) -> io::Result<()> {
+    // SAFETY: kill takes two integers and touches no memory.
+    match unsafe { libc::kill(pid.as_raw_pid(), signal) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeroes is a valid sigaction, and with no new action the call only writes to it.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Makes the command die with this thread, and inherit `keep_open`.
+pub fn tie_to_parent(command: &mut Command, keep_open: Option<BorrowedFd<'static>>) {
+    let parent = rustix::process::getpid();
+    let tie = move || {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // The parent may have died before the line above.
+        if rustix::process::getppid() != Some(parent) {
+            return Err(Errno::SRCH.into());
+        }
+        if let Some(descriptor) = keep_open {
+            rustix::io::fcntl_setfd(descriptor, FdFlags::empty())?;
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure makes system calls only: no allocation, no lock.
+    unsafe { command.pre_exec(tie) };
+}

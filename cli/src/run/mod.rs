@@ -1,0 +1,104 @@
+//! `run`: runs COMMAND only while this process leads.
+
+mod supervisor;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::bail;
+use kube_handover::{Election, Error, internals};
+use tokio_util::sync::CancellationToken;
+
+use self::supervisor::{Ending, Supervisor};
+use crate::{cluster, duration, process::CommandLine, text};
+
+/// What a shell reports for SIGKILL.
+const FORCED: u8 = 128 + libc::SIGKILL as u8;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The Lease that the candidates share
+    #[arg(long, value_name = "NAME")]
+    lease: String,
+    /// This candidate's name; a random suffix is added [default: the pod or host name]
+    #[arg(long, value_name = "NAME")]
+    identity: Option<String>,
+    /// The version that this candidate runs, for `status` and `wait --revision`
+    #[arg(long, value_name = "R")]
+    revision: Option<String>,
+    /// How long standbys wait for a silent leader [default: 15s]
+    #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
+    lease_duration: Option<Duration>,
+    /// How long the leader works on without a renewal [default: 10s]
+    #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
+    renew_deadline: Option<Duration>,
+    /// The time between renewals [default: 2s]
+    #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
+    retry_period: Option<Duration>,
+    /// The time from COMMAND's SIGTERM to its SIGKILL [default: 20s]
+    #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
+    drain_timeout: Option<Duration>,
+    /// Let the restarted container release for this one. Only if all work dies with the container
+    #[arg(long)]
+    crash_takeover: bool,
+    #[command(flatten)]
+    command: CommandLine,
+}
+
+const EXAMPLES: &str = "\
+COMMAND gets KUBE_HANDOVER_IDENTITY and KUBE_HANDOVER_TOKEN.
+
+Examples:
+  kube-handover run --lease worker -- ./worker --verbose
+  kube-handover run --lease worker --lease-duration 3m --renew-deadline 2m --drain-timeout 8s -- ./worker";
+
+pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
+    let (shutdown, force) = (CancellationToken::new(), CancellationToken::new());
+    // First of all: until it has a handler, PID 1 ignores SIGTERM.
+    let (mut supervisor, work) =
+        Supervisor::new(&args.command, args.crash_takeover, shutdown.clone(), force.clone())?;
+
+    let election = args
+        .election(cluster.config()?)
+        .shutdown_on(shutdown.cancelled_owned())
+        .force_on(force.cancelled_owned());
+    election.validate()?;
+    args.command.check()?;
+
+    let elected = tokio::select! {
+        biased;
+        never = supervisor.serve() => match never {},
+        elected = internals::work_dies_when_forced(election).run(move |term| work.run(term)) => elected,
+    };
+    exit_code(supervisor.finish().await?, elected).map(ExitCode::from)
+}
+
+impl Args {
+    fn election(&self, config: kube::Config) -> Election {
+        fn set<T>(election: Election, value: Option<T>, setter: fn(Election, T) -> Election) -> Election {
+            value.into_iter().fold(election, setter)
+        }
+        let mut election = Election::new(config, &self.lease);
+        election = set(election, self.identity.clone(), Election::identity);
+        election = set(election, self.revision.clone(), Election::revision);
+        election = set(election, self.lease_duration, Election::lease_duration);
+        election = set(election, self.renew_deadline, Election::renew_deadline);
+        election = set(election, self.retry_period, Election::retry_period);
+        election = set(election, self.drain_timeout, Election::drain_timeout);
+        if self.crash_takeover { election.crash_takeover() } else { election }
+    }
+}
+
+fn exit_code(ending: Option<Ending>, elected: Result<(), Error>) -> anyhow::Result<u8> {
+    let code = match (ending, &elected) {
+        (Some(Ending::ByItself(code)), _) => code,
+        (Some(Ending::Killed), _) | (_, Err(Error::Forced)) => FORCED,
+        (Some(Ending::Stopped(code)), _) if code != 0 => code,
+        (_, Ok(())) => 0,
+        (_, Err(error)) => bail!(text::error_line(error)),
+    };
+    if let Err(error) = elected {
+        tracing::error!("{}", text::error_line(&error));
+    }
+    Ok(code)
+}
