@@ -1,7 +1,5 @@
 //! The `kube-handover` binary: one module for each command, and what they share.
 
-#![allow(dead_code, reason = "the commands that share these helpers follow")]
-
 mod api;
 mod bench;
 mod check;
@@ -44,10 +42,6 @@ Examples:
 
 #[derive(Subcommand)]
 enum Command {
-    /// Measure handovers on a cluster
-    Bench(Box<bench::Args>),
-    /// Show a handover beside the wait without one; needs no cluster
-    Demo,
     /// Run COMMAND only while this process leads
     Run(run::Args),
     /// Run a COMMAND that elects by itself, and release for it once it has exited
@@ -64,6 +58,10 @@ enum Command {
     Check(check::Args),
     /// Copy this binary to PATH
     Install(install::Args),
+    /// Measure handovers on a cluster
+    Bench(Box<bench::Args>),
+    /// Show a handover beside the wait without one; needs no cluster
+    Demo,
     /// Print a shell completion script
     Completions(completions::Args),
 }

@@ -1,0 +1,100 @@
+//! `check`, and the RBAC and FlowSchema in deploy/.
+
+use std::{process::Command, process::Stdio};
+
+use k8s_openapi::api::flowcontrol::v1::FlowSchema;
+use kube::Api;
+use kube_handover_lab::{Access, Binary, Namespace, Process, binary, command, eventually};
+
+use crate::support::*;
+
+const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+
+fn kubectl(namespace: &Namespace, args: &str) -> Command {
+    let mut kubectl = command(binary(Binary::Kubectl));
+    kubectl.env("KUBECONFIG", namespace.admin().kubeconfig()).env("HOME", namespace.directory());
+    kubectl.current_dir(DEPLOY).args(args.split(' '));
+    kubectl
+}
+
+async fn create(namespace: &Namespace, manifest: &str) {
+    let mut create = Process::spawn(kubectl(namespace, "create --validate=false -f -").stdin(Stdio::piped()));
+    create.feed(manifest.as_bytes());
+    assert!(create.exited().await.success());
+}
+
+async fn passes_check(access: &Access, args: &str) {
+    let passes = async || Process::spawn(&mut handover(access, args)).exited().await.success().then_some(());
+    eventually("the Role takes effect", passes).await;
+}
+
+#[tokio::test]
+async fn it_names_what_is_missing_and_its_role_grants_that() {
+    let namespace = Namespace::new().await;
+    let user = namespace.user(&["get", "update"]).await;
+    let (name, account) = (namespace.name(), user.name());
+    let own = exits(1, &mut handover(user.access(), "check 123")).await;
+    assert_contains(&own.stderr(), &["missing on leases: watch, create;"]);
+    let as_user = format!("check 123 --as=system:serviceaccount:{name}:{account}");
+    assert_eq!(exits(1, &mut handover(namespace.admin(), &as_user)).await.stdout(), own.stdout());
+
+    create(&namespace, &own.stdout()).await;
+    exits(
+        0,
+        &mut kubectl(
+            &namespace,
+            &format!("create rolebinding b --role=123-elector --serviceaccount={name}:{account}"),
+        ),
+    )
+    .await;
+    passes_check(user.access(), "check 123").await;
+    exits(0, &mut handover(user.access(), "run --lease=123 -- true")).await;
+}
+
+#[tokio::test]
+async fn the_shipped_role_is_enough_and_the_flow_schema_takes_its_lease_requests() {
+    let namespace = Namespace::new().await;
+    exits(0, &mut kubectl(&namespace, "create -f role.yaml")).await;
+    let token = exits(0, &mut kubectl(&namespace, "create token elector")).await.stdout();
+    let elector = namespace.admin().with_token(token.trim());
+    passes_check(&elector, "check worker").await;
+    exits(1, &mut handover(&elector, "check another")).await;
+    let run = exits(0, &mut handover(&elector, "run --lease=worker -- sleep 1")).await;
+    assert_eq!(run.count("forbidden"), 0);
+
+    let manifest = std::fs::read_to_string(format!("{DEPLOY}/flowschema.yaml")).unwrap();
+    create(&namespace, &manifest.replace("default", namespace.name())).await;
+    let schema =
+        Api::<FlowSchema>::all(namespace.client()).get("kube-handover").await.unwrap().metadata.uid.unwrap();
+    let matches = async |path: &str| {
+        let request =
+            http::Request::get(path.replace("NS", namespace.name())).body(Vec::new().into()).unwrap();
+        elector.client().send(request).await.unwrap().headers()["x-kubernetes-pf-flowschema-uid"] == schema
+    };
+    let lease = "/apis/coordination.k8s.io/v1/namespaces/NS/leases/worker";
+    eventually("the FlowSchema takes effect", async || matches(lease).await.then_some(())).await;
+    assert!(!matches("/api/v1/namespaces/NS/pods").await);
+}
+
+#[tokio::test]
+async fn the_shipped_deployments_fit_the_restricted_profile() {
+    let namespace = Namespace::new().await;
+    exits(
+        0,
+        &mut kubectl(
+            &namespace,
+            &format!("label namespace {} pod-security.kubernetes.io/warn=restricted", namespace.name()),
+        ),
+    )
+    .await;
+    let created = exits(
+        0,
+        &mut kubectl(
+            &namespace,
+            "create --warnings-as-errors -f library.yaml -f run.yaml -f release-after.yaml",
+        ),
+    )
+    .await;
+    assert_eq!(created.count("created"), 3);
+    exits(1, &mut kubectl(&namespace, "create deployment unrestricted --image=i --warnings-as-errors")).await;
+}

@@ -1,0 +1,87 @@
+//! Bad input, and a missing namespace, permission or cluster.
+
+use std::time::{Duration, Instant};
+
+use kube_handover_lab::{Fault, Namespace, Process, Proxy, Requests};
+
+use crate::support::*;
+
+const OPERATOR_COMMANDS: [&str; 6] =
+    ["status", "status app", "status app --watch", "step-down app", "wait app", "check app"];
+
+#[tokio::test]
+async fn bad_input_is_refused_before_any_request_with_the_value_and_the_rule() {
+    let proxy = Proxy::start(Namespace::new().await.admin());
+    let began = Instant::now();
+    let too_long = format!("run --lease={} -- true", "a".repeat(254));
+    let cases: &[(&str, &[&str])] = &[
+        ("run -- true", &["required", "--lease"]),
+        ("run --lease=app", &["required", "COMMAND"]),
+        ("run --lease=app --lease-duration=10s -- true", &["10s", "1s above the renew deadline"]),
+        ("run --lease=app --lease-duration=500ms -- true", &["500ms", "1s above"]),
+        ("run --lease=app --retry-period=9s -- true", &["9s", "1.2 times"]),
+        ("run --lease=app --retry-period=0 -- true", &["retry period", "at least"]),
+        ("run --lease=app --drain-timeout=0s -- true", &["drain timeout", "above 0s"]),
+        ("run --lease=app --drain-timeout -5s -- true", &["-5s", "--drain-timeout", "negative"]),
+        ("run --lease=app --renew-deadline=10 -- true", &["'10'", "unit"]),
+        ("run --lease=app --lease-duration= -- true", &["--lease-duration", "unit"]),
+        ("run --lease=app --lease-duration=9999999999h -- true", &["9999999999h", "292 years"]),
+        ("run --lease=abc. -- true", &["abc.", "253"]),
+        ("run --lease=MyHost -- true", &["MyHost", "lower"]),
+        ("run --lease= -- true", &["\"\"", "253"]),
+        (&too_long, &["aaaa", "253"]),
+        ("run --lease=app -n a/b -- true", &["a/b", "namespace"]),
+        ("run --lease=app --kubeconfig=/no/such/file -- true", &["/no/such/file", "No such file"]),
+        ("run --lease=app --context=nope -- true", &["\"nope\"", "[\"lab\"]"]),
+        ("release-after --lease=MyHost -- true", &["MyHost"]),
+        ("release-after --lease=app --identity= -- true", &["--identity"]),
+        ("status ../secrets", &["../secrets"]),
+        ("status --watch", &["required", "NAME"]),
+        ("status app -o yaml", &["yaml", "json"]),
+        ("wait app,x=y", &["app,x=y"]),
+        ("wait app --timeout -1s", &["-1s", "negative"]),
+        ("step-down A", &["\"A\""]),
+        ("check A", &["\"A\""]),
+    ];
+    for (args, parts) in cases {
+        let mut process = Process::spawn(&mut handover(proxy.access(), args));
+        assert!(matches!(process.exited().await.code(), Some(1 | 2)), "{args}");
+        assert_contains(&process.stderr(), parts);
+    }
+    assert_eq!(proxy.connections_since(began), 0);
+}
+
+#[tokio::test]
+async fn a_missing_namespace_lease_or_permission_is_one_line() {
+    let namespace = Namespace::new().await;
+    let (nobody, stranger) = (namespace.user(&[]).await, namespace.admin().with_token("wrong"));
+    for args in OPERATOR_COMMANDS {
+        let nowhere = format!("{args} -n nowhere");
+        fails_with(&mut handover(namespace.admin(), &nowhere), &["namespace \"nowhere\" does not exist"])
+            .await;
+        fails_with(&mut handover(&stranger, args), &["401"]).await;
+        let cause = if args.starts_with("check") { "missing on leases" } else { "forbidden" };
+        fails_with(&mut handover(nobody.access(), args), &[cause]).await;
+    }
+    fails_with(&mut handover(namespace.admin(), "status app"), &["/app is absent"]).await;
+    fails_with(&mut handover(namespace.admin(), "step-down app"), &["/app", "does not exist"]).await;
+}
+
+#[tokio::test]
+async fn a_dead_silent_or_throttling_cluster_is_one_line_within_seconds() {
+    let namespace = Namespace::new().await;
+    let [dead, silent, broken] = [(); 3].map(|()| Proxy::start(namespace.admin()));
+    dead.go_down();
+    silent.cut_off();
+    broken.inject(Requests::all(), Fault::Refuse(503));
+    let began = Instant::now();
+    for (proxy, cause) in
+        [(&dead, dead.access().url()), (&silent, "no answer within 5s".into()), (&broken, String::new())]
+    {
+        let all = OPERATOR_COMMANDS
+            .map(async |args| fails_with(&mut handover(proxy.access(), args), &[&cause]).await);
+        futures::future::join_all(all).await;
+    }
+    assert!(began.elapsed() < Duration::from_secs(30));
+    assert_eq!(broken.log(Requests::all().path("/apis/")).len(), OPERATOR_COMMANDS.len(), "no retries");
+}

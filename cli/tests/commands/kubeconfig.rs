@@ -1,0 +1,143 @@
+//! Every way in which kubectl finds a cluster. Each case leads for a moment, and reads the result.
+
+use std::{fs, process::Command};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kube_handover_lab::{Namespace, Proxy, command};
+use serde_json::{Value, json};
+
+use crate::{container::Container, support::*};
+
+/// `finding` says where the cluster is. The Lease must then turn up in `namespace`.
+async fn works(namespace: &Namespace, finding: impl Fn(&mut Command) -> &mut Command) {
+    exits(0, finding(&mut command(executable())).args(["run", "--lease=app", "--", "true"])).await;
+    exits(0, finding(&mut command(executable())).args(["status", LEASE])).await;
+    namespace.delete_lease(LEASE).await;
+}
+
+async fn file_works(namespace: &Namespace, content: impl AsRef<[u8]>) {
+    let path = namespace.directory().join("config");
+    fs::write(&path, content).unwrap();
+    works(namespace, |command| command.arg("--kubeconfig").arg(&path)).await;
+}
+
+#[tokio::test]
+async fn any_encoding_and_relative_paths() {
+    let namespace = Namespace::new().await;
+    let (admin, folder) = (namespace.admin(), namespace.directory());
+    fs::copy(admin.authority_file(), folder.join("ca.crt")).unwrap();
+    fs::write(folder.join("token"), admin.token() + "\n").unwrap();
+    let (server, name) = (admin.url(), namespace.name());
+    let yaml = format!(
+        "current-context: c\ncontexts:\n- name: c\n  context: {{cluster: c, user: u, namespace: {name}}}\n\
+         clusters:\n- name: c\n  cluster:\n    server: {server}\n    certificate-authority: ca.crt\n\
+         users:\n- name: u\n  user:\n    tokenFile: token\n"
+    );
+    let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
+    file_works(&namespace, &yaml).await;
+    file_works(&namespace, &windows).await;
+    file_works(&namespace, windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).await;
+    works(&namespace, |command| command.current_dir(folder).arg("--kubeconfig=config")).await;
+}
+
+#[tokio::test]
+async fn empty_fields_wrapped_base64_and_a_server_without_a_scheme() {
+    let namespace = Namespace::new().await;
+    let mut config = namespace.admin().kubeconfig_json();
+    let mut authority = STANDARD.encode(fs::read(namespace.admin().authority_file()).unwrap());
+    authority.insert(64, '\n');
+    config["clusters"][0]["cluster"] = json!({ "server": namespace.admin().address(), "certificate-authority-data": authority, "proxy-url": "" });
+    for field in ["client-certificate", "client-key-data", "username", "password", "as"] {
+        config["users"][0]["user"][field] = json!("");
+    }
+    file_works(&namespace, config.to_string()).await;
+}
+
+#[tokio::test]
+async fn plain_http_needs_no_trust_store_and_takes_no_https_proxy() {
+    let namespace = Namespace::new().await;
+    let (plain, unwanted) = (Proxy::start_plain(namespace.admin()), Proxy::start_plain(namespace.admin()));
+    unwanted.go_down();
+    let environment = [("HTTPS_PROXY", unwanted.access().url()), ("SSL_CERT_FILE", "/dev/null".into())];
+    works(&namespace, |command| {
+        command.env("KUBECONFIG", plain.access().kubeconfig()).envs(environment.clone())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_credential_plugin() {
+    let namespace = Namespace::new().await;
+    let version = "client.authentication.k8s.io/v1";
+    let status = json!({ "token": namespace.admin().token(), "expirationTimestamp": stamp(1) });
+    let credential = json!({ "apiVersion": version, "kind": "ExecCredential", "status": status });
+    let mut config = namespace.admin().kubeconfig_json();
+    config["users"][0]["user"] = json!({
+        "exec": { "apiVersion": version, "command": "echo", "args": [credential.to_string()], "interactiveMode": "Never" }
+    });
+    file_works(&namespace, config.to_string()).await;
+}
+
+#[tokio::test]
+async fn lists_the_home_folder_and_the_flags() {
+    let namespace = Namespace::new().await;
+    let write = |name: &str, config: Value| {
+        let path = namespace.directory().join(name);
+        fs::write(&path, config.to_string()).unwrap();
+        path.display().to_string()
+    };
+    let whole = namespace.admin().kubeconfig_json();
+    let users = write("users", json!({ "current-context": "", "users": whole["users"] }));
+    let mut rest = whole.clone();
+    rest["users"] = Value::Null;
+    let list = format!("/no/such/file::{users}:{}", write("rest", rest));
+    works(&namespace, |command| command.env("KUBECONFIG", &list)).await;
+
+    fs::create_dir(namespace.directory().join(".kube")).unwrap();
+    write(".kube/config", whole);
+    works(&namespace, |command| command.env("HOME", namespace.directory())).await;
+
+    let mut elsewhere = namespace.admin().in_namespace("elsewhere").kubeconfig_json();
+    elsewhere["current-context"] = json!("gone");
+    let path = write("elsewhere", elsewhere);
+    works(&namespace, |command| {
+        command.args(["--kubeconfig", &path, "--context=lab", "-n", namespace.name()])
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn in_a_pod() {
+    let namespace = Namespace::new().await;
+    let (admin, folder) = (namespace.admin(), "/var/run/secrets/kubernetes.io/serviceaccount");
+    let (authority, token, name) =
+        (admin.authority_file().display().to_string(), admin.token(), namespace.name());
+    let setup = format!(
+        "mount -t tmpfs none /var/run; mkdir -p {folder}; cd {folder}; \
+         cp {authority} ca.crt; printf {token} >token; printf {name} >namespace"
+    );
+    let mut run = command(executable());
+    run.args(["run", "--lease=app", "--", "sleep", "600"]);
+    run.env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        .env("KUBERNETES_SERVICE_PORT", admin.address().port().to_string());
+    let _container = Container::start(&setup, &run).await;
+    namespace.held_by(LEASE, "node_").await;
+}
+
+#[tokio::test]
+async fn a_missing_or_broken_file_is_one_line_without_its_secrets() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("config");
+    let status = || {
+        let mut status = command(executable());
+        status.arg("status").env("KUBECONFIG", &path);
+        status
+    };
+    fails_with(command(executable()).arg("status"), &["no cluster", "--kubeconfig"]).await;
+    fails_with(&mut status(), &["no kubeconfig", path.to_str().unwrap()]).await;
+    fs::write(&path, "users:\n- name: u\n  user: {token: hunter2\n").unwrap();
+    fails_with(&mut status(), &["cannot read the kubeconfig", "line"]).await;
+    assert_eq!(exits(1, &mut status()).await.count("hunter2"), 0);
+    fs::write(&path, "clusters: [{name: c}]\ncontexts: [{name: one}]").unwrap();
+    fails_with(&mut status(), &["no current context", "[\"one\"]"]).await;
+}

@@ -1,0 +1,15 @@
+//! The binary's commands as their users run them, on a real API server.
+
+mod check;
+mod container;
+mod input;
+mod kubeconfig;
+mod packaging;
+mod prestop;
+mod release_after;
+mod run;
+mod run_processes;
+mod status;
+mod step_down;
+mod support;
+mod wait;

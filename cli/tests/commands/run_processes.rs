@@ -1,0 +1,118 @@
+//! `run` as a parent and as PID 1.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, process::Stdio};
+
+use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, eventually};
+
+use crate::{
+    container::{Container, children},
+    support::*,
+};
+
+#[tokio::test]
+async fn arguments_streams_and_environment_reach_the_command() {
+    let namespace = Namespace::new().await;
+    let script = r#"echo "$KUBE_HANDOVER_IDENTITY" "$KUBE_HANDOVER_TOKEN"; printf '[%s]' "$@" | tr '\377' '?'; echo; cat; echo oops >&2"#;
+    let mut command = run_script(namespace.admin(), "--identity=Me", script);
+    command.args(["sh", "", "a b", "--", "-n", "--help", "$HOME"]).arg(OsStr::from_bytes(b"\xff"));
+    let mut run = Process::spawn(command.stdin(Stdio::piped()));
+    let holder = namespace.held_by(LEASE, "Me_").await;
+    run.feed(b"from stdin\n");
+    assert!(run.exited().await.success());
+
+    let stdout = run.stdout();
+    let (term, rest) = stdout.split_once('\n').unwrap();
+    assert!(term.strip_prefix(&format!("{holder} ")).unwrap().parse::<u64>().unwrap() > 0);
+    assert_eq!(rest, "[][a b][--][-n][--help][$HOME][?]\nfrom stdin\n");
+    assert!(run.stderr().lines().any(|line| line == "oops"));
+}
+
+#[tokio::test]
+async fn other_signals_are_passed_on() {
+    let namespace = Namespace::new().await;
+    let script = "for s in HUP USR1 USR2 WINCH ALRM; do trap \"echo got $s\" $s; done; echo ready; while :; do sleep 0.1; done";
+    let mut run = Process::spawn(&mut run_script(namespace.admin(), "", script));
+    reported(&run, "ready").await;
+    let signals = [
+        ("HUP", Signal::HUP),
+        ("USR1", Signal::USR1),
+        ("USR2", Signal::USR2),
+        ("WINCH", Signal::WINCH),
+        ("ALRM", Signal::ALARM),
+    ];
+    for (name, signal) in signals {
+        run.signal(signal);
+        reported(&run, &format!("got {name}")).await;
+    }
+    assert!(namespace.holder(LEASE).await.is_some());
+}
+
+#[tokio::test]
+async fn the_release_waits_for_a_descendant_in_another_session() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    // One drains, and one has to be killed. The shell above them dies at once.
+    let drains = Work::Drains(std::time::Duration::from_secs(1));
+    for (round, (work, flags, code)) in
+        [(drains, "", 0), (Work::Stubborn, "--drain-timeout=1s", 137)].into_iter().enumerate()
+    {
+        let mut command = run_script(namespace.admin(), flags, r#"(setsid "$@" &); exec sleep 600"#);
+        let mut first = Process::spawn(command.arg("sh").args(judge.work("first", work)));
+        judge.started(2 * round + 1).await;
+        let mut second = standby(namespace.admin(), &judge, "").await;
+        assert_eq!(first.terminate().await.code(), Some(code));
+        judge.started(2 * round + 2).await;
+        second.terminate().await;
+    }
+    judge.assert_safe();
+    assert_eq!(judge.stops().len(), 3, "only the stubborn one was killed");
+}
+
+#[tokio::test]
+async fn what_a_finished_command_leaves_behind_is_stopped() {
+    let namespace = Namespace::new().await;
+    let script = "trap '' TERM; setsid sleep 600 & echo orphan $!; exit 5";
+    let run = exits(5, &mut run_script(namespace.admin(), "--drain-timeout=1s", script)).await;
+    assert!(!is_alive(&reported(&run, "orphan ").await));
+    assert_eq!(namespace.holder(LEASE).await, None);
+}
+
+#[tokio::test]
+async fn the_command_dies_with_the_wrapper() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let mut run = leader(namespace.admin(), &judge, Work::Stubborn, "").await;
+    assert!(judge.is_working());
+    run.signal(Signal::KILL);
+    judge.idle().await;
+}
+
+#[tokio::test]
+async fn a_child_from_before_the_wrapper_is_not_the_commands() {
+    let namespace = Namespace::new().await;
+    let entry_point = ["sh", "-c", r#"sleep 600 >&- 2>&- & echo helper $!; exec "$@""#, "sh"];
+    let run =
+        exits(0, &mut through(&entry_point, &run_script(namespace.admin(), "--drain-timeout=10m", "true")))
+            .await;
+    assert!(is_alive(&reported(&run, "helper ").await));
+    assert_eq!(namespace.holder(LEASE).await, None);
+}
+
+#[tokio::test]
+async fn as_pid_1_it_reaps_orphans_and_obeys_sigterm() {
+    let namespace = Namespace::new().await;
+    let script = "for i in 1 2 3; do (true &); done; echo parent $PPID; exec sleep 600";
+    let mut container = Container::start("", &run_script(namespace.admin(), "", script)).await;
+    assert_eq!(reported(&container.process, "parent ").await, "1");
+    eventually("only the command is left", async || (children(&container.pid).len() == 1).then_some(()))
+        .await;
+    assert_eq!(container.terminate().await, Some(0));
+    assert_eq!(namespace.holder(LEASE).await, None);
+}
+
+#[tokio::test]
+async fn descendants_are_found_without_proc() {
+    let namespace = Namespace::new().await;
+    let run = run_script(namespace.admin(), "--drain-timeout=10m", "setsid sleep 600 & exit 5");
+    let mut container = Container::start("mount -t tmpfs none /proc", &run).await;
+    assert_eq!(container.process.exited().await.code(), Some(5));
+    assert_eq!(namespace.holder(LEASE).await, None);
+}

@@ -1,0 +1,65 @@
+//! `step-down`.
+
+use std::time::Duration;
+
+use kube_handover_lab::{Judge, Namespace, Work};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_leader_drains_and_another_wins_or_it_leads_again() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let mut first = leader(namespace.admin(), &judge, Work::Drains(Duration::from_millis(500)), "").await;
+    let alone = exits(0, &mut handover(namespace.admin(), "step-down app")).await;
+    assert_contains(&alone.stdout(), &["first_", "leads again"]);
+    assert_eq!(judge.started(2).await.name, "first");
+
+    let _second = standby(namespace.admin(), &judge, "").await;
+    let moved = exits(0, &mut handover(namespace.admin(), "step-down app")).await;
+    assert_contains(&moved.stdout(), &[&namespace.held_by(LEASE, "second_").await, "new leader"]);
+    assert_eq!(judge.started(3).await.name, "second");
+    assert!(first.is_running() && judge.stops().len() == 2);
+    judge.assert_safe();
+}
+
+#[tokio::test]
+async fn it_refuses_a_holder_that_is_not_ours_and_writes_nothing() {
+    let namespace = Namespace::new().await;
+    let before = namespace.create_lease(LEASE, held_by("go-operator", 180)).await;
+    fails_with(&mut handover(namespace.admin(), "step-down app"), &["go-operator", "--force"]).await;
+    assert_eq!(namespace.lease(LEASE).await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_dead_holder_takes_force() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    drop(leader(namespace.admin(), &judge, Work::Prompt, "").await);
+    let _second = standby(namespace.admin(), &judge, "").await;
+    fails_with(&mut handover(namespace.admin(), "step-down app --timeout=9s"), &["no new leader", "--force"])
+        .await;
+    let forced = exits(0, &mut handover(namespace.admin(), "step-down app --force")).await;
+    assert_contains(&forced.stderr(), &["warning", "first_"]);
+    assert_contains(&forced.stdout(), &["second_"]);
+    judge.started(2).await;
+    judge.assert_safe();
+}
+
+#[tokio::test]
+async fn force_ends_the_term_of_a_deleted_lease() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    namespace.create_lease(LEASE, held_by("dead", 180)).await;
+    let second = standby(namespace.admin(), &judge, "").await;
+    namespace.delete_lease(LEASE).await;
+    second.line("holder_may_be_working").await;
+    exits(0, &mut handover(namespace.admin(), "step-down app --force")).await;
+    judge.started(1).await;
+}
+
+#[tokio::test]
+async fn force_succeeds_without_a_candidate() {
+    let namespace = Namespace::new().await;
+    namespace.create_lease(LEASE, held_by("dead", 180)).await;
+    let forced = exits(0, &mut handover(namespace.admin(), "step-down app --force --timeout=1s")).await;
+    assert_contains(&forced.stdout(), &["no candidate"]);
+    assert_eq!(status(&namespace).await["verdict"], "released");
+}

@@ -1,0 +1,41 @@
+# A Rust program that uses the library on the Lease `controller`, and serves its probes on port 8080.
+# Set its drain timeout to 7 s, to fit the grace period. Only the preStop hook needs the binary:
+#   COPY --from=kube-handover:0.1.0 /kube-handover /kube-handover
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: controller
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: { app: controller }
+  template:
+    metadata:
+      labels: { app: controller }
+    spec:
+      serviceAccountName: elector
+      terminationGracePeriodSeconds: 10
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: controller
+          image: my-controller:1
+          lifecycle:
+            preStop: # Optional: SIGTERM alone hands over just as fast.
+              exec:
+                command: [/kube-handover, prestop]
+          ports:
+            - { name: probes, containerPort: 8080 }
+          readinessProbe:
+            httpGet: { path: /readyz, port: probes }
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: { path: /livez, port: probes }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }

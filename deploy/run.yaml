@@ -1,0 +1,48 @@
+# Any program, run only in the pod that leads. Add the binary to the program's image:
+#   COPY --from=kube-handover:0.1.0 /kube-handover /kube-handover
+# or use an init container, as release-after.yaml does.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: worker
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: { app: worker }
+  template:
+    metadata:
+      labels: { app: worker }
+    spec:
+      serviceAccountName: elector
+      terminationGracePeriodSeconds: 10
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: worker
+          image: my-worker:1
+          command:
+            - /kube-handover
+            - run
+            - --lease=worker
+            - --lease-duration=180s
+            - --renew-deadline=120s
+            - --retry-period=3s
+            - --drain-timeout=7s # Leaves 3 s of the grace period for the release.
+            - --http=:8080
+            - --
+            - /worker
+          ports:
+            - { name: probes, containerPort: 8080 }
+          readinessProbe:
+            httpGet: { path: /readyz, port: probes }
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: { path: /livez, port: probes }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
