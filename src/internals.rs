@@ -3,7 +3,10 @@
 #[cfg(target_os = "linux")]
 pub use crate::crash::alive_socket;
 use crate::{Election, driver::LastResort};
-pub use crate::{api::LeaseApi, names::LeaseName};
+pub use crate::{
+    api::{LeaseApi, build_client},
+    names::LeaseName,
+};
 
 /// The pure protocol.
 pub mod machine {

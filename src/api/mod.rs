@@ -2,6 +2,7 @@
 
 mod pool;
 mod response;
+mod token_file;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use http::{Method, header};
 use kube::client::Body;
 
 pub(crate) use self::pool::Link;
+pub use self::token_file::build_client;
 use crate::{
     Error, Reason,
     machine::{Connection, Failure, Record, Reply, Request, Verb, WatchEvent},

@@ -11,6 +11,7 @@ use http::{HeaderValue, header::USER_AGENT};
 use kube::{Client, Config};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::build_client;
 use crate::{BoxError, machine::Connection, sync::lock};
 
 /// So many prompt requests run at once. It bounds the connections of a process with many Leases.
@@ -35,7 +36,7 @@ impl Link {
             let agent = HeaderValue::from_static(concat!("kube-handover/", env!("CARGO_PKG_VERSION")));
             config.headers.push((USER_AGENT, agent));
         }
-        let connect: Connect = Arc::new(move || Client::try_from(config.clone()));
+        let connect: Connect = Arc::new(move || build_client(config.clone()));
         Self { requests: Pool::new(connect.clone()), watches: Pool::new(connect) }
     }
 
@@ -59,7 +60,7 @@ impl Link {
         })
     }
 
-    /// kube reads a token file again only once a minute, whatever the server says. A new client reads it now.
+    /// A client reads its token file again only once a minute, whatever the server says. A new client reads it now.
     pub fn reload_credentials(&self) {
         for pool in [&self.requests, &self.watches] {
             if let Some(built) = &mut *lock(&pool.current) {
@@ -76,7 +77,7 @@ fn fingerprint(config: &Config) -> String {
     format!("{config:?}{credentials}{headers:?}")
 }
 
-type Connect = Arc<dyn Fn() -> kube::Result<Client> + Send + Sync>;
+type Connect = Arc<dyn Fn() -> Result<Client, BoxError> + Send + Sync>;
 
 /// A kube client, which is replaced when its connections or credentials are suspect.
 pub(crate) struct Pool {
@@ -122,7 +123,7 @@ impl Pool {
             Ok(client) => {
                 Ok(current.insert(Built { client, at: Instant::now(), refused: false }).client.clone())
             }
-            Err(error) => current.as_ref().map(|old| old.client.clone()).ok_or_else(|| error.into()),
+            Err(error) => current.as_ref().map(|old| old.client.clone()).ok_or(error),
         }
     }
 
