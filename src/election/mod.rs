@@ -56,7 +56,6 @@ pub(crate) enum Backend {
     Disabled,
     /// Runs on the caller's runtime and on tokio's clock.
     #[cfg(feature = "testing")]
-    #[allow(dead_code)]
     InProcess(kube::Client),
 }
 

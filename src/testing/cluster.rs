@@ -10,7 +10,11 @@ use super::{
     leases::{Key, Slot},
     rest::{self, Body, Shared, Status},
 };
-use crate::machine::{Annotation, Record, Spec, StepDown, Timestamp, WallTime};
+use crate::{
+    Election,
+    election::Backend,
+    machine::{Annotation, Record, Spec, StepDown, Timestamp, WallTime},
+};
 
 pub(super) const NAMESPACE: &str = "default";
 /// The API server's own limit.
@@ -20,6 +24,23 @@ const RIVAL: &str = "rival";
 /// Leases in memory. Clones share them.
 ///
 /// The methods that take a Lease's name act in the namespace `default`, unless [told](Self::namespace) otherwise.
+///
+/// ```
+/// use kube_handover::{Reason, testing::TestCluster};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// let cluster = TestCluster::new();
+/// let election = cluster.election("widgets");
+/// let leadership = election.leadership();
+/// tokio::spawn(election.serve());
+///
+/// let term = leadership.term().await.unwrap();
+/// cluster.set_outage(true);
+/// term.lost().await;
+/// assert_eq!(term.end_reason(), Some(Reason::DeadlinePassed));
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct TestCluster {
     leases: Shared,
@@ -41,6 +62,14 @@ impl TestCluster {
     /// The same cluster, seen from another namespace.
     pub fn namespace(&self, namespace: impl Into<String>) -> Self {
         Self { leases: self.leases.clone(), namespace: namespace.into() }
+    }
+
+    /// A candidate for one of these Leases. Call it inside a tokio runtime.
+    ///
+    /// It runs on that runtime and on tokio's clock, and installs no signal handlers.
+    pub fn election(&self, lease: impl Into<String>) -> Election {
+        let election = Election::on(Backend::InProcess(self.client()), self.namespace.clone(), lease.into());
+        election.shutdown_on(std::future::pending::<()>())
     }
 
     /// A client that reaches these Leases without a socket. Call it inside a tokio runtime.

@@ -1,4 +1,15 @@
 //! The library on a real API server.
 
 mod contract;
+mod crowd;
+mod failures;
+mod handover;
+mod hooks;
+mod isolation;
+mod leadership;
+mod loss;
+mod process;
 mod real_server;
+mod scene;
+mod settings;
+mod test_cluster;

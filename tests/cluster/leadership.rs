@@ -1,0 +1,89 @@
+//! Reading and following leadership, and guards for long-lived tasks.
+
+use std::time::Duration;
+
+use kube_handover::{Election, Reason};
+use kube_handover_lab::in_time;
+use tokio::task::JoinSet;
+
+use crate::scene::{LONG, Scene, enter};
+
+#[tokio::test]
+async fn a_subscriber_sees_standing_by_leading_and_the_end() {
+    let scene = Scene::new(LONG).await;
+    let mut a = scene.candidate("a").lead().await;
+    let plan = scene.candidate("b");
+    let mut changes = plan.election.leadership();
+    assert_eq!((changes.status().reason(), changes.is_leader()), (Reason::Starting, false));
+    let mut b = plan.spawn(Election::serve);
+    let mut until = async |reason| loop {
+        let status = in_time("the status changes", changes.changed()).await.expect("the election goes on");
+        if status.reason() == reason {
+            break status;
+        }
+    };
+
+    let standby = until(Reason::HeldByOther).await;
+    assert_eq!((standby.holder(), standby.token()), (scene.holder().await.as_deref(), None));
+    assert!(standby.expires_in().is_some_and(|time| time > LONG.deadline && time <= LONG.lease));
+
+    a.stop().await.unwrap();
+    let leader = until(Reason::Leading).await;
+    assert!(leader.is_leader() && leader.token().unwrap().get() > scene.judge.starts()[0].token);
+    assert_eq!(leader.holder(), scene.holder().await.as_deref());
+
+    b.stop().await.unwrap();
+    assert!(!until(Reason::Stopped).await.is_leader());
+    assert_eq!(in_time("the changes end", changes.changed()).await, None);
+}
+
+#[tokio::test]
+async fn no_guard_is_given_once_the_term_is_ending() {
+    let scene = Scene::new(LONG).await;
+    let mut a = scene.candidate("a").spawn(Election::serve);
+    let term = in_time("it leads", a.leadership.term()).await.unwrap();
+    a.shutdown.cancel();
+    term.stopping().await;
+    assert!(term.is_valid() && a.leadership.is_leader());
+    assert!(a.leadership.try_term().is_none() && a.leadership.term().await.is_none());
+    drop(term);
+    a.returned().await.unwrap();
+}
+
+#[tokio::test]
+async fn waiting_for_a_term_ends_with_an_election_that_never_ran() {
+    let scene = Scene::new(LONG).await;
+    let leadership = scene.candidate("a").election.leadership();
+    assert!(in_time("the wait ends", leadership.term()).await.is_none());
+}
+
+/// Each task takes guards as fast as it can, while leadership goes back and forth.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn guards_never_overlap_across_handovers() {
+    let scene = Scene::new(LONG).await;
+    let mut candidates = ["a", "b"].map(|name| scene.candidate(name).spawn(Election::serve));
+    let mut tasks = JoinSet::new();
+    for candidate in &candidates {
+        let (leadership, judge) = (candidate.leadership.clone(), scene.judge.clone());
+        tasks.spawn(async move {
+            while let Some(term) = leadership.term().await {
+                let _shift = enter(&judge, &term);
+                tokio::time::sleep(Duration::from_millis(30)).await;
+            }
+        });
+    }
+    let mut last = 0;
+    for _ in 0..20 {
+        last = kube_handover_lab::eventually("a new term works", async || {
+            scene.judge.starts().last().map(|start| start.token).filter(|&token| token > last)
+        })
+        .await;
+        candidates.iter().for_each(|candidate| candidate.leadership.step_down());
+    }
+    for candidate in &mut candidates {
+        candidate.stop().await.unwrap();
+    }
+    in_time("the tasks end", tasks.join_all()).await;
+    scene.judge.assert_no_overlap();
+    assert!(scene.judge.starts().is_sorted_by_key(|start| start.token));
+}
