@@ -115,6 +115,21 @@ impl Connection {
                 response.headers_mut().insert(RETRY_AFTER, seconds.into());
                 response
             }
+            Some(Fault::Straggle(delay)) => {
+                let apart = Self {
+                    upstream: self.upstream.clone(),
+                    state: self.state.clone(),
+                    sender: Mutex::new(None),
+                    ..*self
+                };
+                tokio::spawn(async move {
+                    sleep(delay).await;
+                    let response = apart.forward(Request::from_parts(head, Full::new(body))).await?;
+                    lock(&apart.state).log[index].status = Some(response.status().as_u16());
+                    Ok::<_, Error>(response.map(passed_on))
+                })
+                .await??
+            }
             _ => {
                 match fault {
                     Some(Fault::Delay(delay)) => sleep(delay).await,
@@ -125,7 +140,7 @@ impl Connection {
                 if is_watch && response.status().is_success() {
                     response.map(|body| events(body, self.state.clone(), silenced))
                 } else {
-                    response.map(|body| body.map_err(Error::from).boxed_unsync())
+                    response.map(passed_on)
                 }
             }
         };
@@ -170,6 +185,10 @@ impl Connection {
         tokio::spawn(connection);
         Ok(sender)
     }
+}
+
+fn passed_on(body: Incoming) -> Body {
+    body.map_err(Error::from).boxed_unsync()
 }
 
 /// Passes a watch's events on, each as late as the proxy says, until the watch is silenced.

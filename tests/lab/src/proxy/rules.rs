@@ -24,6 +24,8 @@ pub enum Fault {
     TooManyRequests(u32),
     /// It is held for this long, and dropped if the client hangs up meanwhile.
     Delay(Duration),
+    /// It is held for this long, and then applied even if the client is gone.
+    Straggle(Duration),
     /// It is applied at once, and its reply is held for this long.
     DelayReply(Duration),
     /// It is applied, and never answered.

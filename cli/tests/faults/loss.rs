@@ -1,0 +1,164 @@
+//! A leader that cannot renew stops in time, and stands again when it can.
+
+use std::time::{Instant, SystemTime};
+
+use kube_handover_lab::{Cluster, Fault, Process, Requests, Signal, Work, eventually, throughout};
+use tokio::time::sleep;
+
+use crate::stage::{DEFAULT, SHORT, Stage, assert_under, assert_waited, seconds, signal_work};
+
+#[tokio::test]
+async fn a_leader_that_is_cut_off_stops_in_time_and_stands_again() {
+    let stage = Stage::new(DEFAULT).await;
+    let a = stage.candidate("a").work(Work::Stubborn).lead().await;
+    let mut b = stage.candidate("b").stand_by().await;
+    a.proxy.cut_off();
+
+    let gone = stage.judge.idle().await;
+    assert_under(DEFAULT.deadline + seconds(1), a.last_renewal(), stage.judge.stop_requests()[0].at);
+    // client-go's timer can start a second early.
+    assert_under(DEFAULT.lease - seconds(1), a.last_renewal(), gone);
+    assert_waited(DEFAULT.lease, a.last_renewal(), stage.judge.started(2).await.at);
+    a.logs("deadline_passed").await;
+
+    a.proxy.heal();
+    stage.next_in_line("a").await;
+    b.stop().await;
+    stage.judge.started(3).await;
+    assert_eq!(stage.workers(), ["a", "b", "a"]);
+}
+
+#[tokio::test]
+async fn a_full_stderr_pipe_delays_no_deadline() {
+    let stage = Stage::new(SHORT).await;
+    let plan = stage.candidate("a").work(Work::Stubborn).flag("--log-level=trace");
+    let a = plan.start_with(Process::spawn_with_full_stderr);
+    stage.judge.started(1).await;
+    let _b = stage.candidate("b").stand_by().await;
+    a.proxy.go_down();
+    stage.judge.started(2).await;
+    assert_eq!(stage.workers(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_frozen_leader_stops_on_waking_without_the_api_server_and_stands_again() {
+    let stage = Stage::new(SHORT).await;
+    let (mut a, mut b) = stage.pair().await;
+    let work = stage.judge.started(1).await;
+    a.process.signal(Signal::STOP);
+    signal_work(&work, Signal::STOP);
+    // Frozen work keeps its lock, so the judge reports this start. It is one of the stated limits.
+    assert_waited(SHORT.lease, a.last_renewal(), stage.judge.started(2).await.at);
+
+    a.proxy.cut_off();
+    let woken = SystemTime::now();
+    signal_work(&work, Signal::CONT);
+    a.process.signal(Signal::CONT);
+    a.logs("deadline_passed").await;
+    let process = format!("/proc/{}", work.pid);
+    eventually("the old work is gone", async || (!std::fs::exists(&process).unwrap()).then_some(())).await;
+    assert_under(seconds(2), woken, SystemTime::now());
+
+    a.proxy.heal();
+    stage.next_in_line("a").await;
+    b.stop().await;
+    assert_eq!(stage.judge.started(3).await.name, "a");
+    assert_eq!(stage.judge.overlaps().iter().map(|entry| &entry.name).collect::<Vec<_>>(), ["b"]);
+}
+
+#[tokio::test]
+async fn a_late_renewal_does_not_revive_an_ended_term() {
+    let stage = Stage::new(SHORT).await;
+    let a = stage.candidate("a").lead().await;
+    let late = Fault::Straggle(SHORT.deadline + seconds(1));
+    a.proxy.inject(a.claims().times(1), late);
+    let rest = a.proxy.inject(Requests::lease_writes(), Fault::Hang);
+    stage.judge.idle().await;
+    a.proxy.succeeded(a.claims().filter(move |write| write.fault == Some(late))).await;
+    stage.nothing_starts_for(seconds(1)).await;
+    rest.heal();
+    stage.judge.started(2).await;
+    assert_eq!(stage.workers(), ["a", "a"]);
+}
+
+#[tokio::test]
+async fn a_leader_stops_on_seeing_the_lease_taken() {
+    let stage = Stage::new(DEFAULT).await;
+    let a = stage.candidate("a").work(Work::Stubborn).lead().await;
+    let taken = SystemTime::now();
+    stage.patch(serde_json::json!({ "spec": { "holderIdentity": "blind-writer" } })).await;
+    assert_under(DEFAULT.deadline / 2, taken, stage.judge.idle().await);
+    a.logs("lease_taken").await;
+    throughout(DEFAULT.retry * 2, "the other holder is left alone", async || {
+        stage.holder().await.as_deref() == Some("blind-writer")
+    })
+    .await;
+}
+
+/// As when a mesh proxy exits at SIGTERM, while the drain has 20 s to go.
+#[tokio::test]
+async fn a_drain_without_the_api_server_is_cut_short_by_the_deadline() {
+    let stage = Stage::new(SHORT).await;
+    let mut a = stage.candidate("a").work(Work::Drains(seconds(19))).lead().await;
+    let _b = stage.candidate("b").stand_by().await;
+    a.proxy.go_down();
+    a.process.signal(Signal::TERM);
+    let gone = stage.judge.idle().await;
+    assert_under(SHORT.lease, a.last_renewal(), gone);
+    assert!(!a.process.exited().await.success());
+    assert_under(seconds(6), gone, SystemTime::now());
+    assert_waited(SHORT.lease, a.last_renewal(), stage.judge.started(2).await.at);
+    assert_eq!(stage.workers(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn an_api_server_that_is_down_gets_fewer_than_five_requests_a_second() {
+    const PERIOD: u64 = 12;
+    let stage = Stage::new(DEFAULT).await;
+    let (leader, standby) = stage.pair().await;
+    let newcomers = ["c", "d", "e"].map(|name| stage.candidate(name));
+    newcomers[0].proxy.go_down();
+    newcomers[1].proxy.inject(Requests::all(), Fault::Refuse(503));
+    newcomers[2].proxy.cut_off();
+    leader.proxy.inject(Requests::all(), Fault::Refuse(503));
+    leader.proxy.close_connections();
+    standby.proxy.go_down();
+
+    let began = Instant::now();
+    let newcomers = newcomers.map(|plan| plan.start());
+    sleep(seconds(PERIOD)).await;
+    for candidate in newcomers.iter().chain([&leader, &standby]) {
+        let requests = candidate.proxy.log(Requests::all().since(began)).len();
+        let attempts = requests.max(candidate.proxy.connections_since(began));
+        assert!((2..5 * PERIOD as usize).contains(&attempts), "{attempts} attempts in {PERIOD} s");
+    }
+}
+
+#[tokio::test]
+async fn after_etcd_is_restored_the_candidates_settle_on_one_leader() {
+    let cluster = Cluster::start().await;
+    let stage = Stage::on(cluster.namespace().await, SHORT);
+    let (mut a, b) = stage.pair().await;
+    cluster.back_up();
+    a.stop().await;
+    stage.judge.started(2).await;
+    let c = stage.candidate("c").stand_by().await;
+    // The restored versions stay below those that the candidates have seen.
+    for count in 0..100 {
+        stage.patch(serde_json::json!({ "metadata": { "labels": { "count": count.to_string() } } })).await;
+    }
+
+    cluster.restore().await;
+    let holder = eventually("a live candidate holds the Lease and works", async || {
+        stage.holder().await.filter(|holder| !holder.starts_with("a_") && stage.judge.is_working())
+    })
+    .await;
+    stage.nothing_starts_for(SHORT.lease + SHORT.retry).await;
+    assert_eq!(stage.holder().await.as_ref(), Some(&holder));
+
+    let (mut leader, _standby) = if holder.starts_with("b_") { (b, c) } else { (c, b) };
+    let starts = stage.judge.starts().len();
+    leader.stop().await;
+    stage.judge.started(starts + 1).await;
+    stage.judge.assert_no_overlap();
+}

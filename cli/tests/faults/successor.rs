@@ -1,0 +1,85 @@
+//! The newest standby goes first, and one that is gone costs little.
+
+use std::time::{Instant, SystemTime};
+
+use kube_handover_lab::{Requests, Signal};
+use serde_json::json;
+
+use crate::stage::{Candidate, LEASE, LONG, SHORT, Stage, assert_under, seconds};
+
+#[tokio::test]
+async fn the_newest_standby_succeeds_and_pre_empts_nobody() {
+    let stage = Stage::new(LONG).await;
+    let (mut a, _b) = stage.pair().await;
+    let _c = stage.candidate("c").stand_by().await;
+    let _d = stage.candidate("d").stand_by().await;
+    stage.nothing_starts_for(LONG.retry).await;
+    assert!(stage.judge.stop_requests().is_empty());
+    a.stop().await;
+    stage.judge.started(2).await;
+    assert_eq!(stage.workers(), ["a", "d"]);
+}
+
+#[tokio::test]
+async fn a_rolling_update_changes_leader_once() {
+    let stage = Stage::new(LONG).await;
+    let mut old = vec![stage.candidate("old-1").lead().await];
+    for name in ["old-2", "old-3"] {
+        old.push(stage.candidate(name).stand_by().await);
+    }
+    let mut new = Vec::new();
+    // The leader goes first, which leaves the most old pods to hop through.
+    for (name, old) in ["new-1", "new-2", "new-3"].into_iter().zip(&mut old) {
+        new.push(stage.candidate(name).stand_by().await);
+        old.stop().await;
+        stage.judge.started(2).await;
+    }
+    assert_eq!(stage.workers(), ["old-1", "new-1"]);
+}
+
+/// The benchmark measures the cost. This shows that it has nothing to do with the lease or retry period.
+async fn the_other_standby_leads_after_the_preferred_one(goes: impl AsyncFnOnce(&mut Candidate)) {
+    let stage = Stage::new(LONG).await;
+    let (mut a, _b) = stage.pair().await;
+    let mut preferred = stage.candidate("c").stand_by().await;
+    goes(&mut preferred).await;
+    let began = SystemTime::now();
+    a.stop().await;
+    assert_under(seconds(2), began, stage.judge.started(2).await.at);
+    assert_eq!(stage.workers(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_preferred_successor_that_has_died_costs_little() {
+    the_other_standby_leads_after_the_preferred_one(Candidate::crash).await;
+}
+
+#[tokio::test]
+async fn a_preferred_successor_that_hangs_costs_little() {
+    the_other_standby_leads_after_the_preferred_one(async |c| c.process.signal(Signal::STOP)).await;
+}
+
+#[tokio::test]
+async fn a_preferred_successor_that_has_left_costs_little() {
+    the_other_standby_leads_after_the_preferred_one(Candidate::stop).await;
+}
+
+#[tokio::test]
+async fn another_electors_term_is_never_annotated() {
+    let stage = Stage::new(SHORT).await;
+    // It follows a term of ours, whose mark stays behind.
+    stage.candidate("a").lead().await.stop().await;
+    stage.patch(json!({ "spec": { "holderIdentity": "other", "leaseDurationSeconds": 60, "leaseTransitions": 1 } })).await;
+    let standbys = ["b", "c"].map(|name| stage.candidate(name).start());
+    for standby in &standbys {
+        standby.logs("held_by_other").await;
+    }
+
+    let began = Instant::now();
+    while began.elapsed() < seconds(5) {
+        stage.patch(json!({ "spec": { "renewTime": format!("{:.6}", jiff::Timestamp::now()) } })).await;
+        tokio::time::sleep(SHORT.retry / 2).await;
+    }
+    assert!(standbys.iter().all(|standby| standby.proxy.log(Requests::lease_writes()).is_empty()));
+    assert_eq!(stage.namespace.holder(LEASE).await.as_deref(), Some("other"));
+}

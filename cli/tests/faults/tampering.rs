@@ -1,0 +1,122 @@
+//! Deleting or clearing a held Lease moves leadership safely, within the drain time.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use kube_handover_lab::{Requests, Work, eventually};
+use serde_json::json;
+
+use crate::stage::{LEASE, LONG, SHORT, Stage, assert_under, assert_waited, seconds};
+
+const DRAIN: Duration = seconds(2);
+
+async fn moves_leadership(reason: &str, tamper: impl AsyncFnOnce(&Stage)) {
+    let stage = Stage::new(LONG).await;
+    let a = stage.candidate("a").work(Work::Drains(DRAIN)).lead().await;
+    let b = stage.candidate("b").stand_by().await;
+    tamper(&stage).await;
+
+    let start = stage.judge.started(2).await;
+    assert_under(seconds(3), stage.judge.stops()[0].at, start.at);
+    a.logs(reason).await;
+
+    // No endless conflict follows.
+    let settled = Instant::now();
+    stage.nothing_starts_for(LONG.retry * 2).await;
+    let writes = [&a, &b].map(|candidate| candidate.proxy.log(Requests::lease_writes().since(settled)).len());
+    assert!(writes.iter().sum::<usize>() < 10, "{writes:?}");
+    assert_eq!(stage.workers(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn deleting_it() {
+    moves_leadership("lease_deleted", async |stage| stage.namespace.delete_lease(LEASE).await).await;
+}
+
+#[tokio::test]
+async fn clearing_its_holder() {
+    moves_leadership("lease_cleared", async |stage| {
+        stage.patch(json!({ "spec": { "holderIdentity": "" } })).await
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn replacing_it_with_an_empty_one() {
+    let empty = json!({ "metadata": { "annotations": null }, "spec": null });
+    moves_leadership("lease_cleared", async |stage| stage.patch(empty).await).await;
+}
+
+#[tokio::test]
+async fn deleting_it_and_recreating_it_empty_before_the_holder_notices() {
+    let stage = Stage::new(LONG).await;
+    let a = stage.candidate("a").work(Work::Drains(DRAIN)).lead().await;
+    let _b = stage.candidate("b").stand_by().await;
+    let held = a.proxy.inject(Requests::lease_writes(), kube_handover_lab::Fault::Delay(seconds(1)));
+    stage.namespace.delete_lease(LEASE).await;
+    stage.namespace.create_lease(LEASE, json!({})).await;
+    held.heal();
+    stage.judge.started(2).await;
+    assert_eq!(stage.workers(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn the_holder_writes_it_back_so_that_a_newcomer_keeps_off_during_the_drain() {
+    let stage = Stage::new(LONG).await;
+    let _a = stage.candidate("a").work(Work::Drains(seconds(5))).lead().await;
+    stage.namespace.delete_lease(LEASE).await;
+    stage.namespace.held_by(LEASE, "a_").await;
+    assert!(stage.judge.stops().is_empty());
+    let _b = stage.candidate("b").start();
+    stage.judge.started(2).await;
+    assert_eq!(stage.workers(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn deleting_it_over_and_over_never_makes_two_workers() {
+    let stage = Stage::new(SHORT).await;
+    let drains = Work::Drains(Duration::from_millis(300));
+    let _a = stage.candidate("a").work(drains).lead().await;
+    let _others = [
+        stage.candidate("b").work(drains).stand_by().await,
+        stage.candidate("c").work(drains).stand_by().await,
+    ];
+    for term in 1..=5 {
+        stage.namespace.delete_lease(LEASE).await;
+        // The second strikes the write-back.
+        eventually("it is back", async || stage.holder().await).await;
+        stage.namespace.delete_lease(LEASE).await;
+        stage.judge.started(term + 1).await;
+    }
+    stage.judge.assert_safe();
+}
+
+#[tokio::test]
+async fn neither_hurries_a_holder_that_cannot_answer() {
+    let cases = [true, false].map(async |delete| {
+        let stage = Stage::new(SHORT).await;
+        let a = stage.candidate("a").work(Work::Stubborn).lead().await;
+        let _b = stage.candidate("b").stand_by().await;
+        a.proxy.cut_off();
+        let tampered = SystemTime::now();
+        if delete {
+            stage.namespace.delete_lease(LEASE).await;
+        } else {
+            stage.patch(json!({ "spec": { "holderIdentity": null } })).await;
+        }
+        assert_waited(SHORT.lease, tampered, stage.judge.started(2).await.at);
+        assert_eq!(stage.workers(), ["a", "b"]);
+    });
+    futures::future::join_all(cases).await;
+}
+
+#[tokio::test]
+async fn with_a_finalizer_it_is_ordinary_until_it_is_gone() {
+    moves_leadership("lease_deleted", async |stage| {
+        stage.patch(json!({ "metadata": { "finalizers": ["example.com/keep"] } })).await;
+        stage.namespace.delete_lease(LEASE).await;
+        stage.nothing_starts_for(LONG.retry + seconds(1)).await;
+        assert!(stage.judge.stop_requests().is_empty());
+        stage.patch(json!({ "metadata": { "finalizers": null } })).await;
+    })
+    .await;
+}
