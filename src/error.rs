@@ -37,7 +37,7 @@ pub enum Error {
     /// The work has stopped, but the successor has to wait until the Lease expires.
     #[error("the Lease could not be released, and is left to expire")]
     NotReleased,
-    /// A hook of the last term did not succeed.
+    /// A hook of the last term, or a hook before the work, did not succeed.
     #[error(transparent)]
     Hook(#[from] HookError),
     /// The elector's own task ended. The work was cancelled, and the Lease is left to expire.
@@ -75,6 +75,15 @@ pub(crate) enum Invalid {
     Text(&'static str, String),
     #[error("the {0} must be above 0s")]
     NoTime(String),
+    #[error("the {0} must be at least 1")]
+    Zero(String),
+    #[error("the address {0:?} is not valid: it must be a host and a port, such as 127.0.0.1:8443")]
+    Address(String),
+    #[error(
+        "the URL {0:?} is not valid: it must start with http:// or https://, and have a host, no user name, \
+         and a port from 1 to 65535 if any"
+    )]
+    Url(String),
 }
 
 /// A hook that failed, panicked or ran out of time.

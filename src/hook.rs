@@ -1,4 +1,4 @@
-//! Steps of a graceful shutdown.
+//! Steps at the end of a term, and at its beginning.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -6,7 +6,8 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    BoxError, HookError, Reason,
+    BoxError, HookError, Reason, Term,
+    driver::Gate,
     error::{HookProblem, panic_message},
 };
 
@@ -15,6 +16,7 @@ use crate::{
 /// Hooks run one after another, in the order in which they were added, once the work has stopped. Their
 /// budgets come out of the drain timeout. After a loss, hooks before the release get only the time that
 /// is left on the Lease. One that fails, panics or runs out of time is reported, and the next one runs.
+/// A hook [before the work](Self::before_work) runs at the beginning of a term instead.
 ///
 /// ```
 /// use std::time::Duration;
@@ -30,16 +32,39 @@ pub struct Hook {
     pub(crate) name: Arc<str>,
     pub(crate) budget: Duration,
     pub(crate) stage: Stage,
-    action: Arc<dyn Fn(Reason) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>,
+    action: Action,
 }
+
+type Action = Arc<dyn Fn(&Arc<Gate>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
+    BeforeWork,
     BeforeRelease,
     AfterRelease,
 }
 
 impl Hook {
+    /// A hook between winning and working. No [`Term`] is handed out until all of these have succeeded.
+    ///
+    /// One that fails, panics or runs out of time counts as failed work. If the term begins to end first, it
+    /// is cancelled, and the work never starts. Its budget is not part of the drain timeout.
+    pub fn before_work<F, Fut>(name: impl Into<String>, budget: Duration, action: F) -> Self
+    where
+        F: Fn(Term) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let action = Arc::new(move |gate: &Arc<Gate>| {
+            let started = gate.join().map(Term::new).map(|term| (action(term.clone()), term));
+            let running = async move {
+                let (work, term) = started?;
+                term.cancel_on_loss(work).await
+            };
+            running.map(|result| result.unwrap_or(Ok(()))).boxed()
+        });
+        Self { name: name.into().into(), budget, stage: Stage::BeforeWork, action }
+    }
+
     /// A hook that counts as leader work: no successor starts until it has ended.
     ///
     /// If it blocks its thread and cannot be cancelled, the Lease is not released, and the process ends.
@@ -48,7 +73,8 @@ impl Hook {
         F: Fn(Reason) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        let action = Arc::new(move |reason| action(reason).boxed());
+        let action =
+            Arc::new(move |gate: &Arc<Gate>| action(gate.ending().unwrap_or(Reason::WorkFinished)).boxed());
         Self { name: name.into().into(), budget, stage: Stage::BeforeRelease, action }
     }
 
@@ -64,11 +90,11 @@ impl Hook {
     /// Runs the hook as a task of its own, until it ends, its budget does, or `cut_off` resolves.
     pub(crate) async fn run(
         &self,
-        reason: Reason,
+        gate: Arc<Gate>,
         cut_off: impl Future<Output = ()>,
     ) -> (Duration, Result<(), HookError>) {
         let (action, started) = (self.action.clone(), tokio::time::Instant::now());
-        let mut task = AbortOnDropHandle::new(tokio::spawn(async move { action(reason).await }));
+        let mut task = AbortOnDropHandle::new(tokio::spawn(async move { action(&gate).await }));
         let ended = tokio::select! {
             biased;
             ended = &mut task => Some(ended),

@@ -2,10 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
+use futures::future::OptionFuture;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Reason, Status, Term,
+    Reason, Stats, Status, Term,
     driver::{Board, Snapshot},
     machine::Input,
 };
@@ -39,6 +41,13 @@ impl Leadership {
         Status::of(&self.seen.borrow())
     }
 
+    /// What has been counted and timed so far.
+    pub fn stats(&self) -> Stats {
+        let mut stats = self.board.tally.read();
+        stats.time_to_deadline = self.seen.borrow().term.as_ref().map(|gate| gate.time_left());
+        stats
+    }
+
     /// Whether this candidate leads now. To act on the answer, take a [`Term`] instead.
     pub fn is_leader(&self) -> bool {
         self.status().is_leader()
@@ -68,10 +77,16 @@ impl Leadership {
     pub async fn term(&self) -> Option<Term> {
         let mut changes = self.board.snapshot.subscribe();
         while !self.board.terminating.is_cancelled() {
+            let opened = changes.borrow_and_update().term.as_ref().map(|gate| gate.opened.clone());
+            let closed = opened.filter(|opened| !opened.is_cancelled());
             if let Some(term) = self.try_term() {
                 return Some(term);
             }
-            self.board.terminating.run_until_cancelled(changes.changed()).await;
+            tokio::select! {
+                () = self.board.terminating.cancelled() => {}
+                _ = changes.changed() => {}
+                Some(()) = OptionFuture::from(closed.map(CancellationToken::cancelled_owned)) => {}
+            }
         }
         None
     }

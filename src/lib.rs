@@ -22,17 +22,23 @@
 //! - [`Election`] sets a candidate up and runs its work.
 //! - [`Term`] is the right to work. The release waits until every clone is dropped.
 //! - [`Leadership`] lets long-lived tasks follow the election, and take a `Term` for each piece of work.
-//! - [`Hook`] adds steps to the end of a term.
+//! - [`Hook`] adds steps to the beginning and the end of a term.
+//! - `Warm` keeps a kube `Controller` on warm standby.
+//! - [`Probes`] serves readiness, liveness and metrics, and a [`Check`] is a condition of readiness.
 #![deny(missing_docs)]
 
 mod api;
 mod clock;
 #[cfg(target_os = "linux")]
 mod control;
+#[cfg(feature = "controller")]
+mod controller;
 mod crash;
 mod driver;
 mod election;
 mod error;
+mod events;
+mod fence;
 mod hook;
 #[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
@@ -44,19 +50,33 @@ mod leadership;
     allow(dead_code, unused_imports, reason = "the binary uses the rest")
 )]
 mod machine;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod names;
+mod probes;
+mod setbacks;
+mod stats;
 mod status;
 mod sync;
 mod term;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(feature = "controller")]
+pub use crate::controller::{Warm, WarmController};
+#[cfg(feature = "metrics")]
+pub use crate::metrics::Metrics;
+#[cfg(feature = "server")]
+pub use crate::probes::ProbeServer;
 pub use crate::{
     election::{Election, WorkResult},
     error::{BoxError, ConfigError, Error, HookError},
+    fence::FenceError,
     hook::Hook,
     leadership::Leadership,
     machine::Reason,
+    probes::{Check, Health, Probes},
+    stats::{Durations, Stats},
     status::Status,
-    term::{Term, Token},
+    term::{Activity, Term, Token},
 };

@@ -4,7 +4,8 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     Reason,
-    driver::{Gate, Pass},
+    driver::{Gate, Pass, Ticket},
+    fence,
 };
 
 /// One term of leadership, and a guard on it: the Lease is not released until every clone is dropped.
@@ -80,17 +81,55 @@ impl Term {
     ///
     /// The clock is checked before every poll, so the work does not go on after a pause.
     pub async fn cancel_on_loss<F: Future>(&self, work: F) -> Option<F::Output> {
-        let (gate, mut work) = (self.gate(), std::pin::pin!(work));
-        let checked = std::future::poll_fn(|context| match gate.is_valid() {
-            true => work.as_mut().poll(context).map(Some),
-            false => std::task::Poll::Ready(None),
-        });
         tokio::select! {
             biased;
-            () = gate.lost.cancelled() => None,
-            () = gate.forced.cancelled() => None,
-            output = checked => output,
+            () = self.gate().forced.cancelled() => None,
+            output = self.gate().while_valid(work) => output,
         }
+    }
+
+    /// A client, from the election's configuration, that refuses writes once this term is over.
+    ///
+    /// The clock is checked before each attempt, so nothing is sent after a pause or from inside a retry.
+    /// A write in flight runs to its reply even if its caller is dropped, and the release waits for it.
+    /// Reads always work. The client does not hold the term, and is cheap to ask for again.
+    /// [`FenceError`](crate::FenceError) tells its refusals from other errors.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime, as any kube client does.
+    pub fn client(&self) -> kube::Client {
+        fence::client(self.gate())
+    }
+
+    /// Shows a piece of work to the [watchdog](crate::Election::watchdog), until the result is dropped.
+    ///
+    /// ```
+    /// # async fn copy(_: u32) {}
+    /// async fn back_up(term: kube_handover::Term) {
+    ///     let activity = term.track("the backup");
+    ///     for part in 0..1000 {
+    ///         copy(part).await;
+    ///         activity.progress();
+    ///     }
+    /// }
+    /// ```
+    pub fn track(&self, name: impl Into<String>) -> Activity {
+        Activity { ticket: self.gate().activities.begin(name.into()), _term: self.clone() }
+    }
+}
+
+/// Work in progress, from [`Term::track`]. Like a `Term`, it holds back the release.
+#[derive(Debug)]
+#[must_use = "the work is watched only until this is dropped"]
+pub struct Activity {
+    ticket: Ticket,
+    _term: Term,
+}
+
+impl Activity {
+    /// Restarts the watchdog's timer for this work.
+    pub fn progress(&self) {
+        self.ticket.progress();
     }
 }
 

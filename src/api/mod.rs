@@ -3,6 +3,7 @@
 mod pool;
 mod response;
 mod token_file;
+mod upstream;
 
 use std::sync::Arc;
 
@@ -10,8 +11,8 @@ use futures::{Stream, StreamExt, future, stream};
 use http::{Method, header};
 use kube::client::Body;
 
-pub(crate) use self::pool::Link;
 pub use self::token_file::build_client;
+pub(crate) use self::{pool::Link, response::never_connected, upstream::Upstream};
 use crate::{
     Error, Reason,
     machine::{Connection, Failure, Record, Reply, Request, Verb, WatchEvent},
@@ -79,16 +80,44 @@ impl LeaseApi {
         }
     }
 
+    pub(crate) fn lease(&self) -> &LeaseName {
+        &self.lease
+    }
+
+    /// Creates an Event in the Lease's namespace.
+    pub(crate) async fn create_event(&self, event: &serde_json::Value) -> Result<(), Failure> {
+        let path = format!("/api/v1/namespaces/{}/events", self.lease.namespace());
+        let http = json_request(Method::POST, path, Body::from(event.to_string().into_bytes()))?;
+        let pool = &self.link.events;
+        let response = self.dispatch(pool, pool.slot().await, http, Connection::Warm).await?;
+        if !response.status().is_success() {
+            return Err(response::refusal(response, Verb::Create).await);
+        }
+        // Read to its end, so that the connection can be used again.
+        let _ = response::json(response.into_body()).await;
+        Ok(())
+    }
+
     async fn send(
         &self,
         pool: &pool::Pool,
         request: &Request,
         connection: Connection,
     ) -> Result<http::Response<Body>, Failure> {
-        let http = self.http(request).map_err(|error| Failure::new(Reason::Rejected, &error.to_string()))?;
+        let http = self.http(request)?;
         let queued = (request.verb() != Verb::Watch).then(|| self.queued.try_lock());
         let slot = pool.slot().await;
         drop(queued);
+        self.dispatch(pool, slot, http, connection).await
+    }
+
+    async fn dispatch(
+        &self,
+        pool: &pool::Pool,
+        slot: pool::Slot<'_>,
+        http: http::Request<Body>,
+        connection: Connection,
+    ) -> Result<http::Response<Body>, Failure> {
         let client = pool.client(connection).await.map_err(|error| response::no_client(error.as_ref()))?;
         let response = slot.during(client.send(http)).await.map_err(|error| response::no_response(&error))?;
         if response.status() == http::StatusCode::UNAUTHORIZED {
@@ -97,7 +126,7 @@ impl LeaseApi {
         Ok(response)
     }
 
-    fn http(&self, request: &Request) -> http::Result<http::Request<Body>> {
+    fn http(&self, request: &Request) -> Result<http::Request<Body>, Failure> {
         let (namespace, name) = (self.lease.namespace(), self.lease.name());
         let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
         let body = |record: &Record| Body::from(record.to_json(namespace, name).to_string().into_bytes());
@@ -112,13 +141,18 @@ impl LeaseApi {
                 (Method::GET, format!("{leases}?{query}"), Body::empty())
             }
         };
-        http::Request::builder()
-            .method(method)
-            .uri(uri)
-            .header(header::ACCEPT, "application/json")
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(body)
+        json_request(method, uri, body)
     }
+}
+
+fn json_request(method: Method, uri: String, body: Body) -> Result<http::Request<Body>, Failure> {
+    http::Request::builder()
+        .method(method)
+        .uri(uri)
+        .header(header::ACCEPT, "application/json")
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(body)
+        .map_err(|error| Failure::new(Reason::Rejected, &error.to_string()))
 }
 
 fn failed(failure: Failure) -> impl Stream<Item = WatchEvent> {

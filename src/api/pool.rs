@@ -25,6 +25,8 @@ pub(crate) struct Link {
     pub requests: Pool,
     /// A watch occupies its connection, and must not take the one that is kept warm for writes.
     pub watches: Pool,
+    /// Nor must an Event that hangs.
+    pub events: Pool,
 }
 
 impl Link {
@@ -36,15 +38,18 @@ impl Link {
             let agent = HeaderValue::from_static(concat!("kube-handover/", env!("CARGO_PKG_VERSION")));
             config.headers.push((USER_AGENT, agent));
         }
-        let connect: Connect = Arc::new(move || build_client(config.clone()));
-        Self { requests: Pool::new(connect.clone()), watches: Pool::new(connect) }
+        Self::with(Arc::new(move || build_client(config.clone())))
+    }
+
+    fn with(connect: Connect) -> Self {
+        let pool = || Pool::new(connect.clone());
+        Self { requests: pool(), watches: pool(), events: pool() }
     }
 
     /// Sends everything through a client that exists already.
     #[cfg(feature = "testing")]
     pub fn through(client: Client) -> Self {
-        let connect: Connect = Arc::new(move || Ok(client.clone()));
-        Self { requests: Pool::new(connect.clone()), watches: Pool::new(connect) }
+        Self::with(Arc::new(move || Ok(client.clone())))
     }
 
     /// The link for this configuration. Its clients run on the runtime that first uses it.
@@ -62,7 +67,7 @@ impl Link {
 
     /// A client reads its token file again only once a minute, whatever the server says. A new client reads it now.
     pub fn reload_credentials(&self) {
-        for pool in [&self.requests, &self.watches] {
+        for pool in [&self.requests, &self.watches, &self.events] {
             if let Some(built) = &mut *lock(&pool.current) {
                 built.refused = true;
             }
@@ -94,7 +99,7 @@ struct Built {
 }
 
 impl Pool {
-    fn new(connect: Connect) -> Self {
+    pub(super) fn new(connect: Connect) -> Self {
         Self {
             connect,
             current: Mutex::default(),

@@ -69,14 +69,17 @@ pub(super) fn no_client(error: &(dyn StdError + 'static)) -> Failure {
     failure(Reason::ApiUnreachable, &with_causes(error))
 }
 
-pub(super) fn no_response(error: &kube::Error) -> Failure {
-    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let unsent = causes.any(|cause| {
+/// Whether it failed in TCP's or TLS's handshake, so that nothing was sent.
+pub(crate) fn never_connected(error: &kube::Error) -> bool {
+    std::iter::successors(error.source(), |&cause| cause.source()).any(|cause| {
         cause.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|error| error.is_connect())
-    });
+    })
+}
+
+pub(super) fn no_response(error: &kube::Error) -> Failure {
     let reason = match error {
         kube::Error::Auth(_) => Reason::Unauthorized,
-        _ if unsent => Reason::ApiUnreachable,
+        _ if never_connected(error) => Reason::ApiUnreachable,
         _ => Reason::ApiError,
     };
     failure(reason, &with_causes(error))
@@ -146,7 +149,7 @@ impl Refusal {
     }
 }
 
-async fn json(body: Body) -> Result<Value, Failure> {
+pub(super) async fn json(body: Body) -> Result<Value, Failure> {
     let bytes =
         Limited::new(body, LARGEST_OBJECT).collect().await.map_err(|error| unreadable(error.as_ref()))?;
     serde_json::from_slice(&bytes.to_bytes()).map_err(|error| unreadable(&error))

@@ -9,12 +9,12 @@ use super::Gate;
 use crate::{
     Reason,
     machine::{Identity, Input, Outcome},
+    stats::Tally,
 };
 
 pub(crate) enum Command {
     Input(Input),
     /// Whether the checks that gate standing for election pass.
-    #[allow(dead_code)]
     Ready(bool),
     /// The hooks after the release have ended.
     Settled,
@@ -44,6 +44,7 @@ pub(crate) struct Board {
     pub hurried: CancellationToken,
     /// The driver has ended without finishing the election.
     pub died: CancellationToken,
+    pub tally: Tally,
     commands: mpsc::UnboundedSender<Command>,
 }
 
@@ -70,6 +71,7 @@ impl Board {
             terminating: CancellationToken::new(),
             hurried: CancellationToken::new(),
             died: CancellationToken::new(),
+            tally: Tally::default(),
             commands,
         };
         (Arc::new(board), receiver)

@@ -1,5 +1,6 @@
 //! Runs the machine against a clock and an API server, and shows its terms to the work. It decides nothing.
 
+mod activities;
 mod board;
 mod gate;
 mod last_resort;
@@ -13,11 +14,12 @@ use tokio::sync::mpsc;
 
 use self::terms::Terms;
 pub(crate) use self::{
+    activities::{Activities, Ticket},
     board::{Board, Command, Custody, Snapshot},
-    gate::{Gate, Pass},
+    gate::{Gate, Pass, Supplies},
     last_resort::LastResort,
     requests::Requests,
-    thread::runtime,
+    thread::Thread,
 };
 use crate::{
     Reason,
@@ -40,6 +42,7 @@ pub(crate) struct Parts {
     pub requests: Requests,
     pub custodian: mpsc::UnboundedSender<Custody>,
     pub last_resort: LastResort,
+    pub supplies: Arc<Supplies>,
 }
 
 struct Driver {
@@ -49,6 +52,7 @@ struct Driver {
     journal: Journal,
     requests: Requests,
     terms: Terms,
+    supplies: Arc<Supplies>,
     checks_pass: bool,
     told_ready: bool,
     logged_wait: Option<(Reason, Option<Identity>)>,
@@ -56,7 +60,7 @@ struct Driver {
 
 /// Drives the election to its end. Returns how many of the last terms failed in a row.
 pub(crate) async fn drive(parts: Parts, mut commands: mpsc::UnboundedReceiver<Command>) -> u32 {
-    let Parts { machine, clock, board, journal, requests, custodian, last_resort } = parts;
+    let Parts { machine, clock, board, journal, requests, custodian, last_resort, supplies } = parts;
     let terms = Terms::new(board.clone(), journal.clone(), custodian, last_resort);
     let mut driver = Driver {
         machine,
@@ -65,6 +69,7 @@ pub(crate) async fn drive(parts: Parts, mut commands: mpsc::UnboundedReceiver<Co
         journal,
         requests,
         terms,
+        supplies,
         checks_pass: true,
         told_ready: false,
         logged_wait: None,
@@ -118,10 +123,11 @@ impl Driver {
             Action::Cancel(id) => self.requests.cancel(id),
             Action::Begin { token, valid_until, gap } => {
                 let identity = self.machine.settings().identity.clone();
-                self.terms.begin(Gate::new(token, identity, self.clock, valid_until));
+                self.terms.begin(Gate::new(token, identity, self.clock, valid_until, self.supplies.clone()));
                 // The work is woken before the log is.
                 self.publish();
-                self.journal.record(Entry::Began { token, gap });
+                let lease_uid = self.machine.summary().record.and_then(|record| record.uid.clone());
+                self.journal.record(Entry::Began { token, gap, lease_uid });
             }
             Action::Extend { valid_until } => self.terms.extend(valid_until),
             Action::Stop(reason) => self.terms.stop(reason),

@@ -61,10 +61,11 @@ impl Terms {
         let (closing, closed) = oneshot::channel();
         let _ = self.custodian.send(Custody { gate: gate.clone(), may_release, closed });
         let work_stopped = CancellationToken::new();
-        let (board, drained, stopped) = (self.board.clone(), gate.drained.clone(), work_stopped.clone());
+        let (board, term, stopped) = (self.board.clone(), gate.clone(), work_stopped.clone());
         tokio::spawn(async move {
-            drained.cancelled().await;
-            board.input(if hooks_ended.await.is_ok() { Input::WorkStopped } else { Input::WorkAbandoned });
+            term.drained.cancelled().await;
+            let orderly = hooks_ended.await.is_ok() && !term.is_in_doubt();
+            board.input(if orderly { Input::WorkStopped } else { Input::WorkAbandoned });
             stopped.cancel();
         });
         let (drain, waiters) = (Duration::ZERO, Vec::new());

@@ -1,4 +1,4 @@
-//! The one thread on which every election of the process talks to the API server.
+//! The library's own threads, which every election of the process shares.
 
 use std::{
     io,
@@ -9,38 +9,51 @@ use tokio::runtime::{Builder, Handle};
 
 use crate::{journal, sync::lock};
 
-/// The elector's runtime. It starts at the first call, and lives as long as the process.
-pub(crate) fn runtime() -> io::Result<Handle> {
-    static RUNTIME: Mutex<Option<Handle>> = Mutex::new(None);
-    let mut slot = lock(&RUNTIME);
-    let handle = match &*slot {
-        Some(handle) => handle.clone(),
-        None => slot.insert(start()?).clone(),
-    };
-    if !tracing::dispatcher::get_default(journal::is_silent) {
-        // kube logs from inside its client, and a subscriber that blocks must not hold up a renewal.
-        static SILENCE: Once = Once::new();
-        SILENCE.call_once(|| {
-            handle.spawn(async {
-                std::mem::forget(tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new()))
-            });
-        });
-    }
-    Ok(handle)
+#[derive(Clone, Copy)]
+pub(crate) enum Thread {
+    /// Talks to the API server.
+    Elector,
+    /// Runs the checks and the probe server, so that no caller of those can delay a renewal.
+    Probes,
 }
 
-fn start() -> io::Result<Handle> {
-    let (sender, started) = std::sync::mpsc::channel();
-    std::thread::Builder::new().name("handover".into()).spawn(move || match Builder::new_current_thread()
-        .enable_all()
-        .thread_name("handover-setup")
-        .build()
-    {
-        Ok(runtime) => {
-            let _ = sender.send(Ok(runtime.handle().clone()));
-            runtime.block_on(std::future::pending())
+impl Thread {
+    /// Its runtime. It starts at the first call, and lives as long as the process.
+    pub fn runtime(self) -> io::Result<Handle> {
+        static THREADS: [(Mutex<Option<Handle>>, Once); 2] = [const { (Mutex::new(None), Once::new()) }; 2];
+        let ((slot, silence), name) = match self {
+            Self::Elector => (&THREADS[0], "handover"),
+            Self::Probes => (&THREADS[1], "handover-probes"),
+        };
+        let mut slot = lock(slot);
+        let handle = match &*slot {
+            Some(handle) => handle.clone(),
+            None => slot.insert(start(name)?).clone(),
+        };
+        if !tracing::dispatcher::get_default(journal::is_silent) {
+            // kube logs from inside its client, and a subscriber that blocks must not hold up a renewal.
+            silence.call_once(|| {
+                handle.spawn(async {
+                    std::mem::forget(tracing::subscriber::set_default(
+                        tracing::subscriber::NoSubscriber::new(),
+                    ))
+                });
+            });
         }
-        Err(error) => drop(sender.send(Err(error))),
+        Ok(handle)
+    }
+}
+
+fn start(name: &str) -> io::Result<Handle> {
+    let (sender, started) = std::sync::mpsc::channel();
+    std::thread::Builder::new().name(name.into()).spawn(move || {
+        match Builder::new_current_thread().enable_all().thread_name("handover-setup").build() {
+            Ok(runtime) => {
+                let _ = sender.send(Ok(runtime.handle().clone()));
+                runtime.block_on(std::future::pending())
+            }
+            Err(error) => drop(sender.send(Err(error))),
+        }
     })?;
     started.recv().map_err(io::Error::other)?
 }

@@ -5,11 +5,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 use crate::{
-    Error, Hook, HookError, Reason,
+    Error, Hook, HookError, Reason, Term,
     driver::{Board, Command, Custody, Gate},
     hook::Stage,
     journal::{Entry, Journal},
     machine::Outcome,
+    setbacks::Setbacks,
 };
 
 /// A hook is cancelled this long before the process would be ended for it.
@@ -19,6 +20,7 @@ pub(super) struct Custodian {
     pub hooks: Vec<Hook>,
     pub board: Arc<Board>,
     pub journal: Journal,
+    pub setbacks: Arc<Setbacks>,
 }
 
 impl Custodian {
@@ -36,6 +38,7 @@ impl Custodian {
     }
 
     async fn see_out(&self, Custody { gate, may_release, closed }: Custody) -> Result<(), Error> {
+        self.prepare(&gate).await;
         let before = if self.hooks.iter().any(|hook| hook.stage == Stage::BeforeRelease) {
             gate.drained.cancelled().await;
             self.run_hooks(Stage::BeforeRelease, &gate).await
@@ -55,9 +58,25 @@ impl Custodian {
         }
     }
 
+    /// Runs the hooks before the work, and opens the gate if they all succeed.
+    async fn prepare(&self, gate: &Arc<Gate>) {
+        for hook in self.hooks.iter().filter(|hook| hook.stage == Stage::BeforeWork) {
+            let Some(term) = gate.join().map(Term::new).filter(|term| term.end_reason().is_none()) else {
+                return;
+            };
+            let (took, result) = hook.run(gate.clone(), gate.stopping.cancelled()).await;
+            self.journal.record(Entry::Hook { name: hook.name.clone(), took, during: Reason::Leading });
+            match result {
+                _ if term.end_reason().is_some() => return,
+                Err(error) => return self.setbacks.fail(term, error.into()),
+                Ok(()) => {}
+            }
+        }
+        gate.opened.cancel();
+    }
+
     /// Runs them all, and returns the first error.
-    async fn run_hooks(&self, stage: Stage, gate: &Gate) -> Result<(), HookError> {
-        let reason = gate.ending().unwrap_or(Reason::WorkFinished);
+    async fn run_hooks(&self, stage: Stage, gate: &Arc<Gate>) -> Result<(), HookError> {
         let mut first = Ok(());
         for hook in self.hooks.iter().filter(|hook| hook.stage == stage) {
             let cut_off = async {
@@ -66,8 +85,8 @@ impl Custodian {
                     () = abort_is_near(gate), if stage == Stage::BeforeRelease => {}
                 }
             };
-            let (took, result) = hook.run(reason, cut_off).await;
-            self.journal.record(Entry::Hook { name: hook.name.clone(), took });
+            let (took, result) = hook.run(gate.clone(), cut_off).await;
+            self.journal.record(Entry::Hook { name: hook.name.clone(), took, during: Reason::Draining });
             if let Err(error) = &result {
                 self.journal.record(Entry::Warning(error.reason(), error.to_string()));
             }

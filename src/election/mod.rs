@@ -2,8 +2,10 @@
 
 mod custodian;
 mod failures;
+mod operating;
 mod signals;
 mod start;
+mod watchdog;
 mod work;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -16,9 +18,11 @@ use crate::{
     ConfigError, Error, Hook, Leadership, Term,
     driver::{Board, Command, LastResort},
     error::Invalid,
+    hook::Stage,
     journal::Observer,
     machine::Timings,
     names::{LeaseName, check_text},
+    setbacks::OnFailure,
 };
 
 /// One candidate for one Lease.
@@ -41,8 +45,11 @@ pub struct Election {
     hooks: Vec<Hook>,
     shutdown: Option<BoxFuture<'static, ()>>,
     force: Option<BoxFuture<'static, ()>>,
-    on_failure: Option<work::OnFailure>,
+    on_failure: Option<OnFailure>,
     crash_takeover: bool,
+    enabled: bool,
+    events: bool,
+    companions: operating::Companions,
     pub(crate) offers_to_succeed: bool,
     pub(crate) last_resort: LastResort,
     pub(crate) observers: Vec<Observer>,
@@ -79,8 +86,17 @@ impl Election {
     }
 
     /// An election with no Lease and no rival, for local development. It wins at once, and all else is the same.
+    ///
+    /// It knows no cluster, so [`Term::client`] does not work. For that, see [`enabled`](Self::enabled).
     pub fn disabled() -> Self {
         Self::on(Backend::Disabled, "default".into(), "disabled".into())
+    }
+
+    /// With `false` the candidate touches no Lease and wins at once, as for `--leader-elect=false`.
+    ///
+    /// The work, the hooks, the probes and the term's client run as they always do.
+    pub fn enabled(self, enabled: bool) -> Self {
+        Self { enabled, ..self }
     }
 
     pub(crate) fn on(backend: Backend, namespace: String, lease: String) -> Self {
@@ -97,6 +113,9 @@ impl Election {
             force: None,
             on_failure: None,
             crash_takeover: false,
+            enabled: true,
+            events: true,
+            companions: Default::default(),
             offers_to_succeed: true,
             last_resort: LastResort::default(),
             observers: Vec::new(),
@@ -151,7 +170,9 @@ impl Election {
 
     /// Adds a hook, after those of its stage that were added before.
     pub fn hook(mut self, hook: Hook) -> Self {
-        self.timings.hook_budgets = self.timings.hook_budgets.saturating_add(hook.budget);
+        if hook.stage != Stage::BeforeWork {
+            self.timings.hook_budgets = self.timings.hook_budgets.saturating_add(hook.budget);
+        }
         self.hooks.push(hook);
         self
     }
@@ -213,14 +234,14 @@ impl Election {
     ///
     /// # Errors
     /// If the election cannot start, the work fails, or the last term does not end in an orderly release.
-    pub async fn run<Fut>(mut self, work: impl FnMut(Term) -> Fut) -> Result<(), Error>
+    pub async fn run<Fut>(self, work: impl FnMut(Term) -> Fut) -> Result<(), Error>
     where
         Fut: Future<Output: WorkResult>,
     {
-        let (leadership, on_failure) = (self.leadership(), self.on_failure.take());
+        let leadership = self.leadership();
         let Some(running) = self.start().await? else { return Ok(()) };
-        let worked = work::work_while_leading(leadership, &running.journal, on_failure, work).await;
-        worked.and(running.finish().await)
+        work::work_while_leading(leadership, &running.setbacks, work).await;
+        running.finish().await
     }
 
     /// Runs the election with no work of its own, for tasks that take their [`Term`]s from a [`Leadership`].
@@ -242,6 +263,7 @@ impl Election {
                 return Err(ConfigError(Invalid::NoTime(format!("budget of the hook {:?}", hook.name))));
             }
         }
+        self.companions.validate()?;
         Ok(lease)
     }
 }

@@ -9,13 +9,16 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Backend, Election, custodian::Custodian, failures, signals};
 use crate::{
     Error, Reason,
-    api::{LeaseApi, Link},
+    api::{LeaseApi, Link, Upstream},
     clock::Clock,
     crash,
-    driver::{self, Board, Parts, Requests},
-    journal::{Entry, Journal},
+    driver::{self, Board, Parts, Requests, Supplies, Thread},
+    events::{Events, Outbox},
+    hook::Stage,
+    journal::{Entry, Journal, Observer},
     machine::{Machine, Settings, Timings},
     names::{LeaseName, unique_identity},
+    setbacks::Setbacks,
 };
 
 /// A disabled election has no rival, and its term must survive a breakpoint.
@@ -23,7 +26,8 @@ const UNOPPOSED_PERIOD: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// An election under way. Dropping it shuts the election down in the background.
 pub(super) struct Running {
-    pub journal: Journal,
+    pub setbacks: Arc<Setbacks>,
+    events: Option<Events>,
     board: Arc<Board>,
     driver: JoinHandle<()>,
     custodian: JoinHandle<Result<(), Error>>,
@@ -35,11 +39,24 @@ impl Election {
     pub(super) async fn start(mut self) -> Result<Option<Running>, Error> {
         let lease = self.checked_lease()?;
         let board = self.board.clone();
+        let upstream = Arc::new(self.backend.upstream());
+        if !self.enabled {
+            self.backend = Backend::Disabled;
+        }
         let mut settings = self.settings().map_err(Error::Start)?;
-        let journal =
-            Journal::new(lease.clone(), settings.identity.clone(), std::mem::take(&mut self.observers));
-        let elector = driver::runtime().map_err(Error::Start)?;
-        let listeners = self.listen_for_shutdown(&board, &elector).map_err(Error::Start)?;
+        let (outbox, observers) = self.observers();
+        let journal = Journal::new(lease.clone(), settings.identity.clone(), observers);
+        let elector = Thread::Elector.runtime().map_err(Error::Start)?;
+        let mut listeners = self.listen_for_shutdown(&board, &elector).map_err(Error::Start)?;
+        let in_process = !matches!(self.backend, Backend::Cluster(_) | Backend::Disabled);
+        listeners.extend(self.companions.start_monitors(&board, &journal, in_process).map_err(Error::Start)?);
+        let setbacks = Arc::new(Setbacks::new(board.clone(), journal.clone(), self.on_failure.take()));
+        #[cfg(feature = "controller")]
+        {
+            let (leadership, journal, setbacks) = (self.leadership(), journal.clone(), setbacks.clone());
+            let crew = crate::controller::Crew { leadership, journal, setbacks };
+            listeners.extend(self.companions.start_controllers(&crew, &upstream));
+        }
 
         let mut place = None;
         let (runtime, clock, link) = match self.backend {
@@ -58,7 +75,7 @@ impl Election {
         let api = match link {
             Some(link) => match connect(&runtime, link, &lease, &board).await? {
                 Some(api) => Some(api),
-                None => return Ok(None),
+                None => return setbacks.take_fatal().map_or(Ok(None), Err),
             },
             None => None,
         };
@@ -76,15 +93,25 @@ impl Election {
             ));
         }
 
+        let events = outbox.zip(api.clone());
+        let events = events
+            .map(|(outbox, api)| outbox.send_on(&runtime, api, settings.identity.clone(), journal.clone()));
+        let prepares = self.hooks.iter().any(|hook| hook.stage == Stage::BeforeWork);
         let machine =
             Machine::after_failures(settings, place.as_ref().map(failures::recall).unwrap_or_default());
         let (to_custodian, terms) = mpsc::unbounded_channel();
-        let custodian = Custodian { hooks: self.hooks, board: board.clone(), journal: journal.clone() };
+        let custodian = Custodian {
+            hooks: self.hooks,
+            board: board.clone(),
+            journal: journal.clone(),
+            setbacks: setbacks.clone(),
+        };
         let parts = Parts {
             machine,
             clock,
             board: board.clone(),
-            journal: journal.clone(),
+            journal,
+            supplies: Arc::new(Supplies { upstream, tally: board.tally.clone(), prepares }),
             requests: Requests::new(api),
             custodian: to_custodian,
             last_resort: self.last_resort,
@@ -95,12 +122,22 @@ impl Election {
         );
         self.unstarted.0 = None;
         Ok(Some(Running {
-            journal,
+            setbacks,
+            events,
             board,
             driver,
             custodian: tokio::spawn(custodian.run(terms)),
             _listeners: listeners,
         }))
+    }
+
+    fn observers(&mut self) -> (Option<Outbox>, Vec<Observer>) {
+        let (mut observers, tally) = (std::mem::take(&mut self.observers), self.board.tally.clone());
+        observers.push(Box::new(move |entry| tally.count(entry)));
+        let (outbox, observer) =
+            (self.events && matches!(self.backend, Backend::Cluster(_))).then(Outbox::new).unzip();
+        observers.extend(observer);
+        (outbox, observers)
     }
 
     fn settings(&self) -> std::io::Result<Settings> {
@@ -137,6 +174,17 @@ impl Election {
     }
 }
 
+impl Backend {
+    fn upstream(&self) -> Upstream {
+        match self {
+            Self::Cluster(config) => Upstream::new(kube::Config::clone(config)),
+            Self::Disabled => Upstream::none(),
+            #[cfg(feature = "testing")]
+            Self::InProcess(client) => Upstream::through(client.clone()),
+        }
+    }
+}
+
 /// Acts at once if `trigger` has resolved already, so that such an election never acquires.
 fn once_resolved(
     mut trigger: BoxFuture<'static, ()>,
@@ -168,8 +216,13 @@ impl Running {
     pub async fn finish(mut self) -> Result<(), Error> {
         let driven = (&mut self.driver).await;
         let last_term = (&mut self.custodian).await;
+        if let Some(events) = self.events.take() {
+            events.flush().await;
+        }
         Journal::flush().await;
-        driven.and(last_term).unwrap_or(Err(Error::ElectorDied))
+        self.setbacks
+            .take_fatal()
+            .map_or_else(|| driven.and(last_term).unwrap_or(Err(Error::ElectorDied)), Err)
     }
 }
 

@@ -4,12 +4,7 @@ use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
 
-use crate::{
-    BoxError, Error, Leadership, Reason, Term,
-    error::{panic_message, with_causes},
-    journal::{Entry, Journal},
-    machine::Input,
-};
+use crate::{BoxError, Error, Leadership, Reason, Term, error::panic_message, setbacks::Setbacks};
 
 /// What leader work can return: `()`, or a `Result<(), E>`.
 pub trait WorkResult: sealed::Sealed {}
@@ -36,43 +31,25 @@ mod sealed {
     }
 }
 
-pub(super) type OnFailure = Box<dyn FnMut(&Error) + Send>;
-
-/// Returns when the election is ending, with the failure that ends it, if one does.
+/// Returns when the election is ending.
 pub(super) async fn work_while_leading<Fut>(
     leadership: Leadership,
-    journal: &Journal,
-    mut on_failure: Option<OnFailure>,
+    setbacks: &Setbacks,
     mut work: impl FnMut(Term) -> Fut,
-) -> Result<(), Error>
-where
+) where
     Fut: Future<Output: WorkResult>,
 {
-    let board = &leadership.board;
     while let Some(term) = leadership.term().await {
         let attempt = async { sealed::Sealed::into_result(work(term.clone()).await) };
         let error = match AssertUnwindSafe(term.cancel_on_loss(attempt)).catch_unwind().await {
             Ok(Some(Ok(()))) if term.end_reason().is_none() => {
-                board.terminate(Reason::WorkFinished);
-                term.gate().stop(Reason::WorkFinished);
-                break;
+                leadership.board.terminate(Reason::WorkFinished);
+                return term.gate().stop(Reason::WorkFinished);
             }
             Ok(None | Some(Ok(()))) => continue,
             Ok(Some(Err::<_, BoxError>(error))) => Error::Work(error),
             Err(payload) => Error::Panicked(panic_message(payload.as_ref())),
         };
-        journal.record(Entry::Warning(Reason::WorkFailed, with_causes(&error).escape_debug().to_string()));
-        match on_failure {
-            Some(_) => board.input(Input::End(Reason::WorkFailed)),
-            None => board.terminate(Reason::WorkFailed),
-        }
-        // The driver will say the same in a moment. Until then, nothing new may enter.
-        term.gate().stop(Reason::WorkFailed);
-        drop(term);
-        match &mut on_failure {
-            Some(report) => report(&error),
-            None => return Err(error),
-        }
+        setbacks.fail(term, error);
     }
-    Ok(())
 }

@@ -11,7 +11,7 @@ use crate::{
 
 pub(super) fn dropped(count: u64) {
     if count > 0 {
-        tracing::warn!(target: "kube_handover", reason = "log_overflow", count, "the log fell behind, and lines were dropped");
+        tracing::warn!(target: "kube_handover", reason = Reason::LogOverflow.as_str(), count, "the log fell behind, and lines were dropped");
     }
 }
 
@@ -37,7 +37,7 @@ pub(super) fn write(lease: &LeaseName, identity: &Identity, entry: Entry) {
         Entry::Waiting { reason, holder, .. } => {
             line!(info, reason, holder = holder.as_ref().map(Identity::as_str), "standing by");
         }
-        Entry::Began { token, gap } => {
+        Entry::Began { token, gap, .. } => {
             line!(info, Reason::Leading, identity = me, token = token.0, ?gap, "became leader")
         }
         Entry::Stopping(reason) => line!(info, reason, "the term is ending: stopping the work"),
@@ -58,10 +58,11 @@ pub(super) fn write(lease: &LeaseName, identity: &Identity, entry: Entry) {
                 );
             }
         },
-        Entry::Hook { name, took } => {
-            line!(debug, Reason::Draining, hook = &*name, ?took, "a hook has ended")
+        Entry::Hook { name, took, during } => {
+            line!(debug, during, hook = &*name, ?took, "a hook has ended")
         }
         Entry::Warning(reason, text) => line!(warn, reason, "{text}"),
+        Entry::Note(reason, text) => line!(info, reason, "{text}"),
         Entry::LastResort => {
             line!(error, Reason::LastResort, "the work cannot be stopped: ending the process")
         }

@@ -19,7 +19,7 @@ use tracing::Dispatch;
 
 use crate::{
     Reason,
-    machine::{Identity, Notice, Outcome, Version},
+    machine::{Identity, Notice, Outcome, Uid, Version},
     names::LeaseName,
 };
 
@@ -37,6 +37,7 @@ pub(crate) enum Entry {
     Began {
         token: Version,
         gap: Duration,
+        lease_uid: Option<Uid>,
     },
     Stopping(Reason),
     Lost(Reason),
@@ -50,10 +51,13 @@ pub(crate) enum Entry {
     Hook {
         name: Arc<str>,
         took: Duration,
+        during: Reason,
     },
     Machine(Notice),
     /// The text must be safe to print.
     Warning(Reason, String),
+    /// Like a warning, for what needs no action.
+    Note(Reason, String),
     LastResort,
     Finished,
 }

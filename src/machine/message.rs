@@ -24,7 +24,7 @@ pub enum Input {
     Force,
     /// The work and the hooks before the release have stopped.
     WorkStopped,
-    /// The work has stopped, but a hook that had to come before the release never ran.
+    /// The work has stopped, but a write of its own is unanswered, or a hook before the release never ran.
     WorkAbandoned,
     /// Nobody has this process's socket bound.
     ProcessDead(ProcessKey),

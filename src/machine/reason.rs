@@ -116,6 +116,20 @@ reasons! {
     HookPanicked = "hook_panicked",
     /// A hook ran out of time, and was cancelled.
     HookTimedOut = "hook_timed_out",
+    /// A readiness check does not pass.
+    CheckFailed = "check_failed",
+    /// A readiness check that had failed passes.
+    CheckPassed = "check_passed",
+    /// A watch of a warm controller has failed, and will be tried again.
+    WatchFailed = "watch_failed",
+    /// A warm controller's reconciler returned an error.
+    ReconcileFailed = "reconcile_failed",
+    /// Events cannot be created. The election goes on without them.
+    EventsUnavailable = "events_unavailable",
+    /// The elector's own task has ended.
+    ElectorDied = "elector_died",
+    /// Nobody reads the log, and lines were dropped.
+    LogOverflow = "log_overflow",
 }
 
 impl fmt::Display for Reason {
