@@ -6,13 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use futures::FutureExt;
 use kube::{
     Config,
-    config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError},
+    config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig},
 };
-use serde_json::Value;
+
+use crate::kubeconfig::read;
 
 #[derive(Clone, clap::Args)]
 #[group(id = "cluster")]
@@ -81,46 +82,6 @@ fn in_cluster() -> anyhow::Result<Config> {
     Ok(config)
 }
 
-fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
-    let read = || {
-        let path = std::path::absolute(path)?;
-        let kubeconfig = Kubeconfig::read_from(&path).map_err(|error| match error {
-            KubeconfigError::ReadConfig(cause, _) => anyhow!(cause),
-            // The further lines quote the file, which holds credentials.
-            other => {
-                anyhow!("{}", other.to_string().lines().next().unwrap_or_default().replace("error: ", ""))
-            }
-        })?;
-        let mut fields = serde_json::to_value(kubeconfig)?;
-        normalise(&mut fields, path.parent().unwrap_or(&path));
-        anyhow::Ok(serde_json::from_value(fields)?)
-    };
-    read().with_context(|| format!("cannot read the kubeconfig {path:?}"))
-}
-
-/// To kubectl an empty string is an absent field, and base64 may be wrapped.
-fn normalise(value: &mut Value, folder: &Path) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| normalise(item, folder)),
-        Value::Object(fields) => fields.retain(|key, field| match (key.as_str(), field) {
-            // Required by kube, or passed on to a plugin as they are.
-            ("name" | "cluster", Value::String(_)) | ("exec" | "auth-provider" | "extensions", _) => true,
-            (_, Value::String(text)) => {
-                if key.ends_with("-data") {
-                    text.retain(|c| !c.is_ascii_whitespace());
-                }
-                // kube has already resolved an empty path, to the file's folder.
-                !text.is_empty() && Path::new(text) != folder
-            }
-            (_, nested) => {
-                normalise(nested, folder);
-                true
-            }
-        }),
-        _ => {}
-    }
-}
-
 fn select(mut kubeconfig: Kubeconfig, context: Option<&str>) -> anyhow::Result<Config> {
     let known = kubeconfig.contexts.iter().map(|named| named.name.clone()).collect::<Vec<_>>();
     let Some(name) = context.map(str::to_owned).or(kubeconfig.current_context.clone()) else {
@@ -154,11 +115,10 @@ fn select(mut kubeconfig: Kubeconfig, context: Option<&str>) -> anyhow::Result<C
     Ok(config)
 }
 
-/// kubectl prefers the file to an inline token, and trims it. kube does neither, so it gets a file
-/// that ends in a newline as an inline token, and cannot follow its rotation.
+/// kubectl takes the file before an inline token, and kube the other way round.
 fn prefer_token_file(user: &mut AuthInfo) {
-    if let Some(Ok(token)) = user.token_file.as_ref().map(std::fs::read_to_string) {
-        user.token = (token.trim() != token).then(|| token.trim().into());
+    if user.token_file.as_ref().is_some_and(|file| Path::new(file).is_file()) {
+        user.token = None;
     }
 }
 

@@ -8,6 +8,7 @@ mod completions;
 mod demo;
 mod duration;
 mod install;
+mod kubeconfig;
 mod logging;
 mod prestop;
 mod process;

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use http::{Method, Request, StatusCode};
 use kube::Client;
 use kube_handover::internals::{
-    LeaseName,
+    LeaseName, build_client,
     machine::{Record, WallTime, operator::ServerTimes},
 };
 use serde_json::Value;
@@ -20,7 +20,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// A client that leaves retrying to its caller.
 pub fn client(mut config: kube::Config) -> anyhow::Result<Client> {
     config.default_retry = false;
-    Client::try_from(config).context("cannot set up the connection to the cluster")
+    build_client(config)
+        .map_err(anyhow::Error::from_boxed)
+        .context("cannot set up the connection to the cluster")
 }
 
 pub fn wall_clock() -> WallTime {

@@ -35,6 +35,14 @@ async fn any_encoding_and_relative_paths() {
     );
     let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
     file_works(&namespace, &yaml).await;
+    file_works(
+        &namespace,
+        format!(
+            "current-context: repeated\n{}---\n",
+            yaml.replace("contexts:", "contexts:\n- {name: bare, context: {}}")
+        ),
+    )
+    .await;
     file_works(&namespace, &windows).await;
     file_works(&namespace, windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).await;
     works(&namespace, |command| command.current_dir(folder).arg("--kubeconfig=config")).await;
