@@ -8,7 +8,7 @@ use std::{
     process::{Command, ExitCode, Stdio},
 };
 
-use kube_handover_lab::{Binary, Cluster, binary, build_peers};
+use kube_handover_lab::{Binary, Cluster, binary, build_peers, cargo};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -30,7 +30,7 @@ async fn main() -> ExitCode {
 ///
 /// Naming this target as well keeps the features of `cargo bench`, so that no dependency is built twice.
 fn build_binary() -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = cargo();
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
     cargo.args(["build", "--profile=bench", "--bin=kube-handover", "--bench=handover"]);
     let output = cargo.arg("--message-format=json-render-diagnostics").output().expect("start cargo");

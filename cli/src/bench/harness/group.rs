@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, rc::Rc, time::Duration};
 
 use anyhow::{Context, bail, ensure};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use tokio::{
     process::Command,
     sync::mpsc,
@@ -135,8 +135,7 @@ impl<'a> Group<'a> {
     }
 
     pub fn footprint(&self, member: MemberId) -> anyhow::Result<Footprint> {
-        let pid = self.members.get(&member).and_then(|member| member.process.pid());
-        Footprint::of(pid.context("the candidate has gone")?)
+        Footprint::of(self.pid(member)?)
     }
 
     /// Starts the first candidate, and waits until it works.
@@ -214,7 +213,9 @@ impl<'a> Group<'a> {
         match self.setup.trigger {
             Trigger::Sigterm => self.terminate(leader),
             Trigger::PreStop => {
-                self.run_own(leader, &["prestop"]).await?;
+                // All candidates share this machine, so by default it would reach every one of them.
+                let pid = self.pid(leader)?.to_string();
+                self.run_own(leader, &["prestop", "--lease", &self.lease, "--pid", &pid]).await?;
                 self.terminate(leader)
             }
             Trigger::Crash => self.kill(leader).await,
@@ -238,6 +239,10 @@ impl<'a> Group<'a> {
             self.timeline.stop_all(member, Moment::now());
         }
         Ok(())
+    }
+
+    fn pid(&self, member: MemberId) -> anyhow::Result<Pid> {
+        self.members.get(&member).and_then(|member| member.process.pid()).context("the candidate has gone")
     }
 
     fn dismiss(&mut self, member: MemberId) -> anyhow::Result<&Process> {
