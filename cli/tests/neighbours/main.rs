@@ -1,0 +1,136 @@
+//! Sharing a Lease with other electors, as in a rolling update to or from them. All run at the default settings.
+
+mod neighbour;
+
+use std::time::{Duration, Instant, SystemTime};
+
+use kube::ResourceExt;
+use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, command, throughout};
+use neighbour::{LEASE, LEASE_DURATION, Neighbour};
+
+/// Long enough that a standby which missed the renewals would take over, also if it polls.
+const BESIDE: Duration = Duration::from_secs(21);
+/// A standby that waited for the Lease to expire would take longer than this.
+const SOONER_THAN_EXPIRY: Duration = Duration::from_secs(12);
+const DRAIN: Duration = Duration::from_secs(7);
+
+struct Scene {
+    namespace: Namespace,
+    judge: Judge,
+    neighbour: Neighbour,
+}
+
+impl Scene {
+    async fn new(neighbour: Neighbour) -> Self {
+        Self { namespace: Namespace::new().await, judge: Judge::new(), neighbour }
+    }
+
+    async fn ours(&self, name: &str, work: Work) -> Process {
+        let mut run = command(env!("CARGO_BIN_EXE_kube-handover"));
+        run.env("KUBECONFIG", self.namespace.admin().kubeconfig());
+        run.args(["run", "--lease", LEASE, "--identity", name, "--"]).args(self.judge.work(name, work));
+        let process = Process::spawn(&mut run);
+        process.line("held_by_other").await;
+        process
+    }
+
+    async fn theirs(&self, name: &str) -> Process {
+        self.neighbour.start(&self.namespace, name).await
+    }
+
+    /// What changes whenever a term does.
+    async fn term(&self) -> (Option<String>, Option<i32>) {
+        let spec = self.namespace.lease(LEASE).await.and_then(|lease| lease.spec).expect("a Lease");
+        (spec.holder_identity, spec.lease_transitions)
+    }
+
+    async fn renewed_at(&self) -> SystemTime {
+        let spec = self.namespace.lease(LEASE).await.and_then(|lease| lease.spec).expect("a Lease");
+        spec.renew_time.expect("a renewal").0.into()
+    }
+}
+
+async fn hands_over_both_ways(neighbour: Neighbour) {
+    let scene = Scene::new(neighbour).await;
+    let Scene { namespace, judge, neighbour } = &scene;
+
+    let mut first = scene.theirs("first").await;
+    neighbour.leads(&first).await;
+    let their_term = scene.term().await;
+    let mut second = scene.ours("second", Work::Drains(DRAIN)).await;
+    throughout(BESIDE, "their term goes on, and we write nothing", async || {
+        let lease = namespace.lease(LEASE).await.expect("a Lease");
+        scene.term().await == their_term && lease.annotations().is_empty() && judge.starts().is_empty()
+    })
+    .await;
+    assert!(neighbour.is_undisturbed(&mut first));
+
+    let signalled = SystemTime::now();
+    first.terminate().await;
+    let gap = judge.started(1).await.at.duration_since(signalled).expect("we start after their signal");
+    assert!(gap < SOONER_THAN_EXPIRY, "we took {gap:?} to follow their release");
+
+    let our_term = scene.term().await;
+    let mut third = scene.theirs("third").await;
+    throughout(BESIDE, "our term goes on, and they stand by", async || {
+        scene.term().await == our_term && judge.stop_requests().is_empty() && !neighbour.has_led(&third)
+    })
+    .await;
+
+    // The drain outlasts their polls, so they see the Lease at least once during it.
+    let signalled = Instant::now();
+    assert!(second.terminate().await.success());
+    let waited = neighbour.leads(&third).await.duration_since(signalled);
+    assert!(waited > DRAIN, "they began after {waited:?}, while our work was draining");
+    assert!(waited < DRAIN + SOONER_THAN_EXPIRY, "they took {waited:?} to follow our release");
+
+    // They keep our annotations, which must not make their release look like a cleared holder.
+    let _fourth = scene.ours("fourth", Work::Prompt).await;
+    assert!(neighbour.is_undisturbed(&mut third));
+    let signalled = SystemTime::now();
+    third.terminate().await;
+    let gap = judge.started(2).await.at.duration_since(signalled).expect("we start after their signal");
+    assert!(gap < SOONER_THAN_EXPIRY, "we took {gap:?} to follow their second release");
+    judge.assert_safe();
+}
+
+async fn each_waits_out_the_others_crash(neighbour: Neighbour) {
+    let scene = Scene::new(neighbour).await;
+    let Scene { judge, neighbour, .. } = &scene;
+
+    let mut first = scene.theirs("first").await;
+    neighbour.leads(&first).await;
+    let mut second = scene.ours("second", Work::Prompt).await;
+    first.signal(Signal::KILL);
+    first.exited().await;
+    let expiry = scene.renewed_at().await + LEASE_DURATION;
+    assert!(judge.started(1).await.at >= expiry, "we took their Lease before it expired");
+
+    let third = scene.theirs("third").await;
+    second.signal(Signal::KILL);
+    second.exited().await;
+    // client-go tells renewals apart only by their second.
+    let expiry = scene.renewed_at().await + LEASE_DURATION - Duration::from_secs(1);
+    let led = neighbour.leads(&third).await.elapsed();
+    assert!(SystemTime::now() - led >= expiry, "they took our Lease before it expired");
+}
+
+#[tokio::test]
+async fn client_go_hands_over_both_ways() {
+    hands_over_both_ways(Neighbour::Scheduler).await;
+}
+
+#[tokio::test]
+async fn client_go_and_we_wait_out_a_crash() {
+    each_waits_out_the_others_crash(Neighbour::Scheduler).await;
+}
+
+#[tokio::test]
+async fn kube_leader_election_hands_over_both_ways() {
+    hands_over_both_ways(Neighbour::KubeLeaderElection).await;
+}
+
+#[tokio::test]
+async fn kube_leader_election_and_we_wait_out_a_crash() {
+    each_waits_out_the_others_crash(Neighbour::KubeLeaderElection).await;
+}
