@@ -2,15 +2,20 @@
 
 mod supervisor;
 
-use std::{process::ExitCode, time::Duration};
+use std::{
+    net::{Ipv4Addr, Ipv6Addr},
+    process::ExitCode,
+    time::Duration,
+};
 
-use anyhow::bail;
-use kube_handover::{Election, Error, internals};
+use anyhow::{Context, bail};
+use kube_handover::{Check, Election, Error, ProbeServer, internals};
 use tokio_util::sync::CancellationToken;
 
 use self::supervisor::{Ending, Supervisor};
 use crate::{cluster, duration, process::CommandLine, text};
 
+const READY_PERIOD: Duration = Duration::from_millis(500);
 /// What a shell reports for SIGKILL.
 const FORCED: u8 = 128 + libc::SIGKILL as u8;
 
@@ -38,6 +43,12 @@ pub struct Args {
     /// The time from COMMAND's SIGTERM to its SIGKILL [default: 20s]
     #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
     drain_timeout: Option<Duration>,
+    /// Serve /readyz, /livez, /leader and /metrics here, such as :8080 or 127.0.0.1:8080
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+    /// Be neither ready nor a candidate until this answers: a sidecar or a dependency, not COMMAND. Repeatable
+    #[arg(long, value_name = "URL")]
+    ready_url: Vec<String>,
     /// Let the restarted container release for this one. Only if all work dies with the container
     #[arg(long)]
     crash_takeover: bool,
@@ -50,6 +61,7 @@ COMMAND gets KUBE_HANDOVER_IDENTITY and KUBE_HANDOVER_TOKEN.
 
 Examples:
   kube-handover run --lease worker -- ./worker --verbose
+  kube-handover run --lease worker --http :8080 --ready-url http://localhost:15021/healthz/ready -- ./worker
   kube-handover run --lease worker --lease-duration 3m --renew-deadline 2m --drain-timeout 8s -- ./worker";
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
@@ -64,6 +76,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         .force_on(force.cancelled_owned());
     election.validate()?;
     args.command.check()?;
+    let _probes = args.http.as_deref().map(|address| serve_probes(&election, address)).transpose()?;
 
     let elected = tokio::select! {
         biased;
@@ -85,8 +98,29 @@ impl Args {
         election = set(election, self.renew_deadline, Election::renew_deadline);
         election = set(election, self.retry_period, Election::retry_period);
         election = set(election, self.drain_timeout, Election::drain_timeout);
+        for (url, number) in self.ready_url.iter().zip(1..) {
+            let check =
+                Check::http(format!("ready-url-{number}"), url).gates_election(true).period(READY_PERIOD);
+            election = election.check(check.reason(format!(
+                "{url} does not answer (COMMAND starts only on winning, so it cannot be what serves this URL)"
+            )));
+        }
         if self.crash_takeover { election.crash_takeover() } else { election }
     }
+}
+
+fn serve_probes(election: &Election, address: &str) -> anyhow::Result<ProbeServer> {
+    let server = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
+        // As in Go: every address, of both families where there is IPv6.
+        Some(port) => election
+            .probes()
+            .listen(&[(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()][..]),
+        None => election.probes().listen(address),
+    };
+    let server =
+        server.with_context(|| format!("cannot listen on {address:?} (--http takes HOST:PORT or :PORT)"))?;
+    tracing::info!(reason = "serving_probes", address = %server.local_addr(), "serving the probes");
+    Ok(server)
 }
 
 fn exit_code(ending: Option<Ending>, elected: Result<(), Error>) -> anyhow::Result<u8> {

@@ -8,6 +8,7 @@ mod packaging;
 mod prestop;
 mod release_after;
 mod run;
+mod run_probes;
 mod run_processes;
 mod status;
 mod step_down;
