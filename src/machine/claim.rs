@@ -6,6 +6,20 @@ use super::{
     Annotation, Instant, Mark, MarkState, Record, Serial, Settings, Spec, Timestamp, WallTime, step::Step,
 };
 
+/// Timestamps that follow the wall clock, for electors that trust it, but never run slower than the
+/// monotonic one. So each is new, also to client-go, which does not see fractions of a second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Stamps(Option<(WallTime, Instant)>);
+
+impl Stamps {
+    pub fn next(&mut self, step: &Step) -> Timestamp {
+        let earliest = self.0.map(|(wall, at)| wall + step.now.since(at).max(Duration::from_micros(1)));
+        let wall = earliest.map_or(step.wall, |earliest| earliest.max(step.wall));
+        self.0 = Some((wall, step.now));
+        wall.into()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Claim {
     pub serial: Serial,
@@ -14,27 +28,20 @@ pub(super) struct Claim {
     pub applied: Option<Instant>,
     pub restores: u32,
     acquired: Timestamp,
-    /// The last `renewTime` written, and when.
-    last: Option<(WallTime, Instant)>,
+    renew_times: Stamps,
     /// The `renewTime` and the sending of each write that could still extend the term.
     attempts: Vec<(Timestamp, Instant)>,
 }
 
 impl Claim {
-    pub fn new(serial: Serial, transitions: i32, now: WallTime) -> Self {
-        let acquired = distinct(now, serial).into();
-        Self { serial, transitions, applied: None, restores: 0, acquired, last: None, attempts: Vec::new() }
+    pub fn new(serial: Serial, transitions: i32, acquired: Timestamp) -> Self {
+        let renew_times = Stamps::default();
+        Self { serial, transitions, applied: None, restores: 0, acquired, renew_times, attempts: Vec::new() }
     }
 
     /// The next write that holds the Lease, made on `base`.
     pub fn write(&mut self, step: &Step, base: Record, mark: Mark, settings: &Settings) -> Record {
-        // It follows the wall clock for electors that trust it, and differs every time whatever that does.
-        let renewed = match self.last {
-            Some((wall, at)) => step.wall.max(wall + step.now.since(at).max(Duration::from_micros(1))),
-            None => distinct(step.wall, self.serial),
-        };
-        self.last = Some((renewed, step.now));
-        let renewed = Timestamp::from(renewed);
+        let renewed = self.renew_times.next(step);
         self.attempts.retain(|(_, sent)| step.now.since(*sent) < settings.timings.validity());
         self.attempts.push((renewed.clone(), step.now));
         let spec = Spec {
@@ -61,11 +68,6 @@ impl Claim {
         self.applied = Some(sent);
         self.applied
     }
-}
-
-/// Keeps the timestamps of two terms apart, even on a wall clock that stands still.
-fn distinct(now: WallTime, serial: Serial) -> WallTime {
-    now + Duration::from_micros(serial.0 % 1000)
 }
 
 /// The count after a change of holder. It wraps before the point where client-go could not add one.

@@ -39,8 +39,18 @@ pub use self::{
     timings::*,
 };
 use self::{
-    candidacy::Candidacy, claim::Claim, closing::Closing, holds::Holds, lane::Lane, plan::Intent, step::Step,
-    succession::Succession, takeover::Takeover, term::Term, view::View, watch::Watch,
+    candidacy::Candidacy,
+    claim::{Claim, Stamps},
+    closing::Closing,
+    holds::Holds,
+    lane::Lane,
+    plan::Intent,
+    step::Step,
+    succession::Succession,
+    takeover::Takeover,
+    term::Term,
+    view::View,
+    watch::Watch,
 };
 
 /// A recorded lease duration above this is more likely a mistake than a choice.
@@ -97,6 +107,8 @@ pub struct Machine {
     takeover: Takeover,
 
     serial: Serial,
+    /// They keep two terms in a row apart for client-go, even on a wall clock that stands still.
+    acquire_times: Stamps,
     claim: Option<Claim>,
     /// Acquisitions sent on this view that may have been applied, or may still be.
     unsettled_acquires: u32,
@@ -144,6 +156,7 @@ impl Machine {
             succession: Succession::new(),
             takeover: Takeover::default(),
             serial: Serial::default(),
+            acquire_times: Stamps::default(),
             claim: None,
             unsettled_acquires: 0,
             free_since: Instant::default(),

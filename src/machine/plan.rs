@@ -166,7 +166,7 @@ impl Machine {
                     let transitions =
                         if changes_holder { next_transitions(transitions) } else { transitions };
                     self.serial.0 += 1;
-                    self.claim = Some(Claim::new(self.serial, transitions, step.wall));
+                    self.claim = Some(Claim::new(self.serial, transitions, self.acquire_times.next(step)));
                     self.free_since = self.holds.free_at(&me);
                     self.left_to_expire = false;
                 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 const NEIGHBOUR_MARGIN: Duration = Duration::from_secs(1);
 /// Cancelling needs a moment before the forced stop, however tight the settings are.
 const SHORTEST_STOP_WINDOW: Duration = Duration::from_millis(250);
+/// Reads and writes that all hang then stay under five requests a second together.
+const SHORTEST_PATIENCE: Duration = Duration::from_millis(450);
 const SHORTEST_RETRY_PERIOD: Duration = Duration::from_millis(10);
 const LONGEST_LEASE: Duration = Duration::from_secs(i32::MAX as u64);
 
@@ -89,6 +91,6 @@ impl Timings {
     /// How long a request goes unanswered before another is sent beside it.
     pub fn patience(&self) -> Duration {
         (self.validity().saturating_sub(self.retry_period) / 3)
-            .clamp(Duration::from_millis(250), Duration::from_secs(1))
+            .clamp(SHORTEST_PATIENCE, Duration::from_secs(1))
     }
 }
