@@ -2,8 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
 
 use super::{Board, Custody, Gate, LastResort};
 use crate::{
@@ -26,8 +29,8 @@ pub(super) struct Terms {
 
 struct Current {
     gate: Arc<Gate>,
-    /// The work and the hooks before the release have ended.
-    work_stopped: CancellationToken,
+    /// Resolves, and tells the machine, once the work and the hooks before the release have ended.
+    work_stopped: Shared<BoxFuture<'static, ()>>,
     asked_to_stop: Option<Instant>,
     drain: Duration,
     /// Until the machine has closed the term.
@@ -60,14 +63,14 @@ impl Terms {
         let (may_release, hooks_ended) = oneshot::channel();
         let (closing, closed) = oneshot::channel();
         let _ = self.custodian.send(Custody { gate: gate.clone(), may_release, closed });
-        let work_stopped = CancellationToken::new();
-        let (board, term, stopped) = (self.board.clone(), gate.clone(), work_stopped.clone());
-        tokio::spawn(async move {
+        let (board, term) = (self.board.clone(), gate.clone());
+        let report = async move {
             term.drained.cancelled().await;
             let orderly = hooks_ended.await.is_ok() && !term.is_in_doubt();
             board.input(if orderly { Input::WorkStopped } else { Input::WorkAbandoned });
-            stopped.cancel();
-        });
+        };
+        let work_stopped = tokio::task::unconstrained(report).boxed().shared();
+        tokio::spawn(work_stopped.clone());
         let (drain, waiters) = (Duration::ZERO, Vec::new());
         self.current = Some(Current {
             gate,
@@ -112,10 +115,14 @@ impl Terms {
     }
 
     pub fn abort(&mut self, time: Duration) {
-        // The word that the work has stopped may be on its way to the machine, or be this very input.
-        if self.current.as_ref().is_some_and(|current| !current.work_stopped.is_cancelled()) {
+        if self.is_working() {
             self.last_resort.take(&self.journal, time);
         }
+    }
+
+    /// It looks for itself: on a busy thread, word of the work's end reaches the machine late.
+    fn is_working(&self) -> bool {
+        self.current.as_ref().is_some_and(|current| current.work_stopped.clone().now_or_never().is_none())
     }
 
     pub fn on_work_stopped(&mut self) {
@@ -165,5 +172,40 @@ impl Terms {
                 }
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        api::Upstream,
+        clock::Clock,
+        driver::{Command, Supplies},
+        machine::{Identity, Version},
+        names::LeaseName,
+    };
+
+    /// It never yields, so the task that reports the end of the work is as late as on a congested thread.
+    #[tokio::test]
+    async fn the_work_counts_as_stopped_before_any_task_has_said_so() {
+        let ((board, mut commands), (custodian, mut custodies)) = (Board::new(), mpsc::unbounded_channel());
+        let identity = Identity::from("a");
+        let journal =
+            Journal::new(LeaseName::new("default", "worker").unwrap(), identity.clone(), Vec::new());
+        let supplies =
+            Supplies { upstream: Upstream::none().into(), tally: board.tally.clone(), prepares: false };
+        let mut terms = Terms::new(board, journal, custodian, LastResort::Wait);
+        terms.begin(Gate::new(Version(1), identity, Clock::System, Instant(Duration::MAX), supplies.into()));
+        let custody = custodies.try_recv().unwrap();
+        let work = custody.gate.enter();
+
+        terms.stop(Reason::Shutdown);
+        assert!(terms.is_working());
+        drop(work);
+        assert!(terms.is_working(), "the hooks have not ended");
+        custody.may_release.send(()).unwrap();
+        assert!(!terms.is_working());
+        assert!(matches!(commands.try_recv(), Ok(Command::Input(Input::WorkStopped))));
     }
 }
