@@ -7,7 +7,7 @@ use kube_handover::Election;
 use kube_handover_lab::{Fault, Requests, in_time};
 use tokio::task::JoinSet;
 
-use crate::scene::{Candidate, LONG, SHORT, Scene, seconds};
+use crate::scene::{Candidate, LONG, SHORT, Scene, seconds, timed};
 
 const LONGER_THAN_THE_LEASE: Duration = seconds(SHORT.lease.as_secs() + 2);
 
@@ -55,7 +55,7 @@ async fn one_process_holds_several_leases_and_each_ends_by_itself() {
         let election =
             Election::new(scene.namespace.admin().config(), name).identity("a").shutdown_on(stopped);
         handles.push((election.leadership(), stop));
-        elections.spawn(LONG.apply(election).serve());
+        elections.spawn(timed(election, LONG).serve());
     }
     for (leadership, _) in &handles {
         assert!(in_time("it leads", leadership.term()).await.is_some());

@@ -3,6 +3,7 @@
 mod contract;
 mod crowd;
 mod failures;
+mod fuzz;
 mod handover;
 mod hooks;
 mod isolation;

@@ -5,7 +5,7 @@ use std::{env, future::pending, os::unix::process::ExitStatusExt, time::Duration
 use kube_handover::{Election, Error, Hook, Term};
 use kube_handover_lab::{Judge, Process, Proxy, Requests, Signal, this_test, throughout};
 
-use crate::scene::{LEASE, LONG, SHORT, Scene, Timings, enter, seconds, work};
+use crate::scene::{LEASE, LONG, SHORT, Scene, Timings, enter, seconds, timed, work};
 
 const JUDGE: &str = "TEST_JUDGE";
 
@@ -25,7 +25,7 @@ impl Child {
             tracing_subscriber::fmt().with_writer(std::io::stderr).init();
             let config = kube::Config::from_kubeconfig(&Default::default()).await.unwrap();
             let result =
-                main(timings.apply(Election::new(config, LEASE).identity("a")), Judge::join(judge)).await;
+                main(timed(Election::new(config, LEASE).identity("a"), timings), Judge::join(judge)).await;
             println!("returned {result:?}");
             std::process::exit(0);
         }
@@ -103,7 +103,7 @@ async fn a_second_signal_forces_the_stop_and_still_releases() {
 async fn one_signal_ends_every_election_and_the_process_lives_on() {
     let (scene, mut a) = Child::lead(LONG, async |election, judge| {
         let config = kube::Config::from_kubeconfig(&Default::default()).await.unwrap();
-        tokio::try_join!(plainly(election, judge), LONG.apply(Election::new(config, "second")).serve())?;
+        tokio::try_join!(plainly(election, judge), timed(Election::new(config, "second"), LONG).serve())?;
         println!("still serving");
         pending().await
     })
@@ -157,6 +157,21 @@ async fn neither_a_stuck_callback_nor_a_stuck_log_delays_the_last_resort() {
     a.aborted().await;
     scene.judge.started(2).await;
     assert_eq!(scene.workers(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_stuck_log_delays_no_renewal_or_release() {
+    let (scene, mut a) = Child::lead(SHORT, async |election, judge| {
+        // Every log line waits for this lock.
+        std::mem::forget(std::io::stderr().lock());
+        plainly(election, judge).await
+    })
+    .await;
+    let _b = scene.candidate("b").stand_by().await;
+    throughout(SHORT.deadline + SHORT.retry, "it works", async || scene.judge.stops().is_empty()).await;
+    assert!(a.process.terminate().await.success());
+    assert_eq!((a.process.count("returned Ok"), a.process.stderr().as_str()), (1, ""));
+    scene.judge.started(2).await;
 }
 
 #[tokio::test]

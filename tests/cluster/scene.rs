@@ -3,38 +3,26 @@
 use std::{
     io,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use kube_handover::{Election, Error, Leadership, Reason, Term, WorkResult};
 use kube_handover_lab::{Judge, Namespace, Proxy, Requests, eventually, in_time};
+pub use kube_handover_lab::{Timings, seconds};
 use serde_json::Value;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::instrument::WithSubscriber;
 
 pub const LEASE: &str = "worker";
 
-pub const fn seconds(count: u64) -> Duration {
-    Duration::from_secs(count)
-}
-
-#[derive(Clone, Copy)]
-pub struct Timings {
-    pub lease: Duration,
-    pub deadline: Duration,
-    pub retry: Duration,
-}
-
-pub const DEFAULT: Timings = Timings { lease: seconds(15), deadline: seconds(10), retry: seconds(2) };
+pub const DEFAULT: Timings = Timings::new(15, 10, 2);
 /// For tests that wait for an expiry. Lost work has two seconds to stop before the process is ended.
-pub const SHORT: Timings = Timings { lease: seconds(9), deadline: seconds(4), retry: seconds(1) };
+pub const SHORT: Timings = Timings::new(9, 4, 1);
 /// No test is patient enough to see this expire, so a change of leader proves a release.
-pub const LONG: Timings = Timings { lease: seconds(180), deadline: seconds(120), retry: seconds(1) };
+pub const LONG: Timings = Timings::new(180, 120, 1);
 
-impl Timings {
-    pub fn apply(self, election: Election) -> Election {
-        election.lease_duration(self.lease).renew_deadline(self.deadline).retry_period(self.retry)
-    }
+pub fn timed(election: Election, timings: Timings) -> Election {
+    election.lease_duration(timings.lease).renew_deadline(timings.deadline).retry_period(timings.retry)
 }
 
 pub struct Scene {
@@ -50,7 +38,7 @@ impl Scene {
 
     pub fn candidate(&self, name: &'static str) -> Plan<'_> {
         let (proxy, shutdown) = (Proxy::start(self.namespace.admin()), CancellationToken::new());
-        let election = self.timings.apply(Election::new(proxy.access().config(), LEASE)).identity(name);
+        let election = timed(Election::new(proxy.access().config(), LEASE), self.timings).identity(name);
         // An abort takes the captured output of every test with it.
         let last_words = format!("{:?} ends the process\n", std::thread::current().name());
         let election =

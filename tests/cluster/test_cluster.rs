@@ -44,6 +44,22 @@ async fn a_handover_is_graceful_and_goes_to_the_standby() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_preferred_successor_that_has_left_costs_150_ms_at_most() {
+    let cluster = TestCluster::new();
+    let old = term(&stand(cluster.election(LEASE), "a")).await;
+    let b = stand(cluster.election(LEASE), "b");
+    sleep(seconds(10)).await;
+    cluster.election(LEASE).shutdown_on(sleep(seconds(10))).serve().await.unwrap();
+
+    assert!(cluster.request_handover(LEASE));
+    old.stopping().await;
+    let released = Instant::now();
+    drop(old);
+    drop(term(&b).await);
+    assert!((1..=150).contains(&released.elapsed().as_millis()), "{:?}", released.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_ends_the_term_exactly_at_the_deadline() {
     let cluster = TestCluster::new();
     let a = stand(cluster.election(LEASE), "a");

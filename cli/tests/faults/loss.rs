@@ -3,6 +3,7 @@
 use std::time::{Instant, SystemTime};
 
 use kube_handover_lab::{Cluster, Fault, Process, Requests, Signal, Work, eventually, throughout};
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::stage::{DEFAULT, SHORT, Stage, assert_under, assert_waited, seconds, signal_work};
@@ -86,13 +87,37 @@ async fn a_leader_stops_on_seeing_the_lease_taken() {
     let stage = Stage::new(DEFAULT).await;
     let a = stage.candidate("a").work(Work::Stubborn).lead().await;
     let taken = SystemTime::now();
-    stage.patch(serde_json::json!({ "spec": { "holderIdentity": "blind-writer" } })).await;
+    stage.patch(json!({ "spec": { "holderIdentity": "blind-writer" } })).await;
     assert_under(DEFAULT.deadline / 2, taken, stage.judge.idle().await);
     a.logs("lease_taken").await;
     throughout(DEFAULT.retry * 2, "the other holder is left alone", async || {
         stage.holder().await.as_deref() == Some("blind-writer")
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_credential_plugin_that_hangs_delays_no_deadline_or_exit() {
+    let stage = Stage::new(SHORT).await;
+    let (plan, directory) = (stage.candidate("a").work(Work::Stubborn), stage.namespace.directory());
+    // The token is always about to expire, so every request runs the plugin.
+    let version = "client.authentication.k8s.io/v1";
+    let expiry = jiff::Timestamp::now().to_string();
+    let status = json!({ "token": plan.proxy.access().token(), "expirationTimestamp": expiry });
+    let credential = json!({ "apiVersion": version, "kind": "ExecCredential", "status": status });
+    let script = r#"[ -e "$0" ] && exec sleep 600; echo "$1""#;
+    let args = json!(["-c", script, directory.join("hang"), credential.to_string()]);
+    let mut kubeconfig = plan.proxy.access().kubeconfig_json();
+    kubeconfig["users"][0]["user"] = json!({ "exec": { "apiVersion": version, "command": "sh", "args": args, "interactiveMode": "Never" } });
+    std::fs::write(directory.join("kubeconfig"), kubeconfig.to_string()).unwrap();
+    let mut a = plan.env("KUBECONFIG", directory.join("kubeconfig").to_str().unwrap()).lead().await;
+    let _b = stage.candidate("b").stand_by().await;
+
+    std::fs::write(directory.join("hang"), "").unwrap();
+    stage.judge.started(2).await;
+    assert_eq!(stage.workers(), ["a", "b"]);
+    a.process.signal(Signal::TERM);
+    a.process.exited_within(seconds(6)).await;
 }
 
 /// As when a mesh proxy exits at SIGTERM, while the drain has 20 s to go.
@@ -145,7 +170,7 @@ async fn after_etcd_is_restored_the_candidates_settle_on_one_leader() {
     let c = stage.candidate("c").stand_by().await;
     // The restored versions stay below those that the candidates have seen.
     for count in 0..100 {
-        stage.patch(serde_json::json!({ "metadata": { "labels": { "count": count.to_string() } } })).await;
+        stage.patch(json!({ "metadata": { "labels": { "count": count.to_string() } } })).await;
     }
 
     cluster.restore().await;

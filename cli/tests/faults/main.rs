@@ -1,6 +1,7 @@
 //! `kube-handover run` under real faults: separate processes, a real API server behind a fault proxy,
 //! and a file lock that lets the kernel judge overlap.
 
+mod chaos;
 mod crash;
 mod handover;
 mod loss;

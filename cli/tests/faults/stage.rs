@@ -9,26 +9,16 @@ use kube_handover_lab::{
     Access, Entry, Isolated, Judge, Namespace, Process, Proxy, Requests, Signal, Work, become_relay_if_asked,
     command, eventually, throughout,
 };
+pub use kube_handover_lab::{Timings, seconds};
 use serde_json::Value;
 
 pub const LEASE: &str = "worker";
 
-pub const fn seconds(count: u64) -> Duration {
-    Duration::from_secs(count)
-}
-
-#[derive(Clone, Copy)]
-pub struct Timings {
-    pub lease: Duration,
-    pub deadline: Duration,
-    pub retry: Duration,
-}
-
-pub const DEFAULT: Timings = Timings { lease: seconds(15), deadline: seconds(10), retry: seconds(2) };
+pub const DEFAULT: Timings = Timings::new(15, 10, 2);
 /// For tests that wait for an expiry.
-pub const SHORT: Timings = Timings { lease: seconds(7), deadline: seconds(4), retry: seconds(1) };
+pub const SHORT: Timings = Timings::new(7, 4, 1);
 /// No test is patient enough to see this expire, so a change of leader proves a release.
-pub const LONG: Timings = Timings { lease: seconds(180), deadline: seconds(120), retry: seconds(3) };
+pub const LONG: Timings = Timings::new(180, 120, 3);
 
 pub struct Stage {
     pub namespace: Namespace,
@@ -201,7 +191,7 @@ impl Candidate {
 
     /// When it sent its last write that was applied.
     pub fn last_renewal(&self) -> SystemTime {
-        let applied = self.claims().filter(|write| write.status.is_some_and(|status| status < 300));
+        let applied = self.claims().filter(kube_handover_lab::Logged::was_applied);
         SystemTime::now() - self.proxy.log(applied).last().expect("a write that was applied").at.elapsed()
     }
 

@@ -53,6 +53,7 @@ mod proxy;
 #[cfg(test)]
 mod tests;
 mod tether;
+mod timings;
 mod user;
 mod wait;
 
@@ -66,6 +67,7 @@ pub use peers::{build_peers, cargo};
 pub use process::{Line, Process, Stream, command, this_test};
 pub use proxy::{Fault, Injected, Logged, Proxy, Requests};
 pub use rustix::process::Signal;
+pub use timings::{Timings, seconds};
 pub use user::{CANDIDATE_VERBS, User};
 pub use wait::{PATIENCE, eventually, in_time, throughout, within};
 

@@ -140,7 +140,7 @@ impl Proxy {
 
     /// Waits until one of these requests has been answered with success, and returns the first.
     pub async fn succeeded(&self, requests: Requests) -> Logged {
-        let requests = requests.filter(|request| request.status.is_some_and(|status| status < 300));
+        let requests = requests.filter(Logged::was_applied);
         eventually("the proxy sees the request succeed", async || self.log(requests.clone().times(1)).pop())
             .await
     }

@@ -110,6 +110,7 @@ impl Connection {
             Some(Fault::BadGateway) => {
                 page(502, "text/html", "<html><h1>502 Bad Gateway</h1></html>\n".into())?
             }
+            Some(Fault::Impostor(code, body)) => page(code, "application/json", body.into())?,
             Some(Fault::TooManyRequests(seconds)) => {
                 let mut response = refusal(429)?;
                 response.headers_mut().insert(RETRY_AFTER, seconds.into());

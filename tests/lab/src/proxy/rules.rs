@@ -20,6 +20,8 @@ pub enum Fault {
     Refuse(u16),
     /// It is answered with 502 and an HTML page, as by a load balancer.
     BadGateway,
+    /// It is answered with this code and body, by something that is not an API server.
+    Impostor(u16, &'static str),
     /// It is answered with 429, and this `Retry-After` in seconds.
     TooManyRequests(u32),
     /// It is held for this long, and dropped if the client hangs up meanwhile.
@@ -66,6 +68,11 @@ impl Logged {
     /// The holder that the body names.
     pub fn holder(&self) -> Option<String> {
         self.json()["spec"]["holderIdentity"].as_str().map(str::to_owned)
+    }
+
+    /// Whether the API server itself answered with success.
+    pub fn was_applied(&self) -> bool {
+        self.status.is_some_and(|status| status < 300) && !matches!(self.fault, Some(Fault::Impostor(..)))
     }
 
     pub(super) fn is_watch(&self) -> bool {
