@@ -140,9 +140,20 @@ impl<T> Lane<T> {
             let asked = failure.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
             self.back_off(step, timings, asked, false);
         }
-        let trouble = Some((flight.verb, failure.reason));
+        self.report(step, flight.verb, failure);
+    }
+
+    /// A read has found no change. If conflicts keep coming even so, they are refusals in disguise.
+    pub fn on_view_confirmed(&mut self, step: &mut Step, verb: Verb) {
+        if self.failures > 1 && self.backoff.is_some_and(|backoff| backoff.conflict) {
+            self.report(step, verb, Failure::baseless_conflict());
+        }
+    }
+
+    fn report(&mut self, step: &mut Step, verb: Verb, failure: Failure) {
+        let trouble = Some((verb, failure.reason));
         if std::mem::replace(&mut self.trouble, trouble) != trouble {
-            step.notice(Notice::Failed(flight.verb, failure));
+            step.notice(Notice::Failed(verb, failure));
         }
     }
 

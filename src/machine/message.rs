@@ -64,6 +64,10 @@ impl Failure {
         Self { reason, retry_after: None, message: message.into() }
     }
 
+    pub(super) fn baseless_conflict() -> Self {
+        Self::new(Reason::Rejected, "409 Conflict, although the Lease has not changed")
+    }
+
     /// Whether a write that failed in this way can have been applied even so.
     pub fn leaves_doubt(&self) -> bool {
         self.reason == Reason::ApiError

@@ -1,8 +1,8 @@
 //! What replies and watch events do to the machine.
 
 use super::{
-    Action, Instant, Machine, Notice, Reason, Record, Reply, RequestId, StepDown, Tenure, WatchEvent,
-    plan::Intent, step::Step, term::Term, view::Seen,
+    Action, Failure, Instant, Machine, Notice, Reason, Record, Reply, RequestId, StepDown, Tenure, Verb,
+    WatchEvent, plan::Intent, step::Step, term::Term, view::Seen,
 };
 
 impl Machine {
@@ -13,8 +13,15 @@ impl Machine {
             match reply {
                 Reply::Found(record) => self.on_found(step, record, on_this_view),
                 Reply::NotFound if on_this_view => self.on_not_found(step),
-                Reply::NotFound | Reply::Conflict => self.view_in_doubt = true,
+                Reply::NotFound => self.view_in_doubt = true,
+                Reply::Conflict => {
+                    return self.reads.failed(step, &flight, Failure::baseless_conflict(), &timings);
+                }
                 Reply::Failed(failure) => return self.reads.failed(step, &flight, failure, &timings),
+            }
+            if self.view.precedes(id) {
+                let verb = if self.view.seen == Seen::Absent { Verb::Create } else { Verb::Update };
+                self.writes.on_view_confirmed(step, verb);
             }
             self.last_read = step.now;
             self.reads.supersede();

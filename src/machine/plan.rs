@@ -7,6 +7,7 @@ use super::{
     claim::{Claim, next_transitions},
     step::Step,
     succession::Succession,
+    takeover::provable,
     view::Seen,
 };
 
@@ -137,6 +138,8 @@ impl Machine {
         let alive = self.holds.overdue_at(Instant::default()).is_some_and(|overdue| step.now < overdue);
         // A standby that polls would only waste its head start.
         let willing = self.settings.offers_to_succeed && alive && !self.watch.is_forbidden();
+        // A container that has just crashed must not push a healthy standby out of line.
+        let willing = willing && provable(self.view.seen.record(), self.settings.proof.as_ref()).is_none();
         let held_by_one_of_ours =
             |record: &&Record| record.holder().is_some() && record.current_mark().is_some();
         let term = self.view.seen.record().filter(held_by_one_of_ours).filter(|_| willing);

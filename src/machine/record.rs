@@ -84,8 +84,9 @@ impl Record {
     /// The mark, if it is readable, has not lapsed, and does not contradict the holder.
     pub fn current_mark(&self) -> Option<&Mark> {
         let mark = self.mark.as_ref()?.content()?;
-        let same_holder = self.holder().is_none_or(|holder| *holder == mark.holder);
-        (same_holder && self.transitions() <= mark.transitions).then_some(mark)
+        let open = matches!(mark.state, MarkState::Leading | MarkState::Draining);
+        let fits = self.holder().is_none_or(|holder| open && *holder == mark.holder);
+        (fits && self.transitions() <= mark.transitions).then_some(mark)
     }
 
     /// The next in line. Only a term of ours has one.

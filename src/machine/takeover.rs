@@ -29,12 +29,7 @@ impl Takeover {
 
     /// Whether the holder is known to be dead. Asks the kernel, if it can know.
     pub fn is_due(&mut self, step: &mut Step, record: Option<&Record>, own: Option<&Proof>) -> bool {
-        let Some(own) = own else { return false };
-        let held = record.filter(|record| record.holder().is_some());
-        let proof = held.and_then(Record::current_mark).and_then(|mark| mark.proof.as_ref());
-        let Some(proof) = proof.filter(|proof| proof.site == own.site && proof.process != own.process) else {
-            return false;
-        };
+        let Some(proof) = provable(record, own) else { return false };
         if self.dead.as_ref() == Some(&proof.process) {
             return true;
         }
@@ -61,4 +56,11 @@ impl Takeover {
         self.crashes = mark.crashes.saturating_add(1);
         Some(step.now + doubled(FIRST_REST, mark.crashes, LONGEST_REST))
     }
+}
+
+/// The holder's proof, if it was made where ours was, so that our kernel can judge it.
+pub(super) fn provable<'a>(record: Option<&'a Record>, own: Option<&Proof>) -> Option<&'a Proof> {
+    let (own, held) = (own?, record.filter(|record| record.holder().is_some()));
+    let proof = held.and_then(Record::current_mark)?.proof.as_ref()?;
+    (proof.site == own.site && proof.process != own.process).then_some(proof)
 }
