@@ -1,0 +1,117 @@
+//! Mistakes that an elector could plausibly make. None of them is in the code that ships.
+
+use super::Bug;
+
+const fn bug(name: &'static str, file: &'static str, right: &'static str, wrong: &'static str) -> Bug {
+    Bug { name, file, right, wrong, in_model: false }
+}
+
+const fn also_in_model(bug: Bug) -> Bug {
+    Bug { in_model: true, ..bug }
+}
+
+pub const BUGS: &[Bug] = &[
+    // Leading.
+    bug("deadline-from-reply", "observe.rs", "self.on_renewed(step, sent)", "let now = step.now; self.on_renewed(step, now)"),
+    also_in_model(bug(
+        "late-acquisition-counts",
+        "observe.rs",
+        "self.on_acquired(step, record, sent)",
+        "let now = step.now; self.on_acquired(step, record, now)",
+    )),
+    bug(
+        "late-reply-revives",
+        "observe.rs",
+        "self.term.as_mut().filter(|term| !term.is_lost())",
+        "self.term.as_mut()",
+    ),
+    also_in_model(bug(
+        "stop-at-lease-duration",
+        "term.rs",
+        "timings.forced_stop() - timings.validity()",
+        "timings.lease_duration - timings.validity()",
+    )),
+    bug("works-on-when-taken", "observe.rs", "term.lose(step, Reason::LeaseTaken, &self.settings.timings)", "_ = term"),
+    bug("no-renewal-in-drain", "plan.rs", "step.reached(self.renewal_due())", "term.ending.is_none() && step.reached(self.renewal_due())"),
+    bug("renew-time-is-wall-clock", "claim.rs", "self.renew_times.next(step)", "step.wall.into()"),
+    bug("acquire-time-is-wall-clock", "plan.rs", "self.acquire_times.next(step)", "step.wall.into()"),
+    bug("token-is-transitions", "observe.rs", "self.term = Some(Term::new(step.now, valid_until))", "{
+        self.term = Some(Term::new(step.now, valid_until));
+        let token = super::Version(record.transitions() as u64);
+        return step.act(Action::Begin { token, valid_until, gap: Default::default() });
+    }"),
+    // Releasing.
+    also_in_model(bug(
+        "release-before-drain",
+        "plan.rs",
+        "due.then_some(Intent::Renew)",
+        "if term.ending.is_some() && self.view.seen.names(&self.settings.identity) { Some(Intent::Release) } else { due.then_some(Intent::Renew) }",
+    )),
+    bug("release-without-hook", "mod.rs", "self.left_to_expire = true", ""),
+    bug("no-release", "closing.rs", "self.owes_release(step)", "false"),
+    bug("acquisition-left-in-flight", "plan.rs", "self.unsettled_acquires > 0", "false"),
+    // Writing.
+    bug("no-uid", "plan.rs", "Request::write(record)", "Request::write(Record { uid: None, ..record })"),
+    bug("labels-dropped", "claim.rs", "Record { spec, mark, ..base }", "Record { spec, mark, foreign: None, ..base }"),
+    bug(
+        "transitions-overflow",
+        "claim.rs",
+        "transitions.checked_add(1).filter(|next| *next < i32::MAX).unwrap_or(0)",
+        "transitions.wrapping_add(1)",
+    ),
+    bug("no-backoff", "lane.rs", "pause.max(at_least) + step.jitter(pause / 4)", "Duration::ZERO"),
+    bug("waits-for-hung-write", "lane.rs", "rested.max(self.last_sent + spacing)", "rested.max(self.last_sent + spacing * 30)"),
+    // Standing by.
+    bug(
+        "trusts-renew-time",
+        "observe.rs",
+        "self.holds.on_record(&before, &record, step.now, &self.settings.timings)",
+        "let renewed = record.spec.renewed.as_ref().and_then(|time| time.wall_time()).unwrap_or(step.wall);
+        let age = std::time::Duration::from_micros((step.wall.0 - renewed.0).max(0) as u64);
+        self.holds.on_record(&before, &record, Instant(step.now.0.saturating_sub(age)), &self.settings.timings)",
+    ),
+    bug("waits-own-duration", "holds.rs", "record.duration().unwrap_or(own.lease_duration)", "own.lease_duration"),
+    bug("labels-are-a-pulse", "holds.rs", "same_pulse(previous, record)", "previous == record"),
+    also_in_model(bug("cleared-is-released", "record.rs", "Tenure::Cleared(Some(mark))", "Tenure::Released(Some(mark))")),
+    also_in_model(bug(
+        "deleted-is-free",
+        "holds.rs",
+        "self.recorded.is_some() || self.vanished.is_some()",
+        "self.recorded = None; false",
+    )),
+    bug("not-found-is-free", "holds.rs", "before.record().is_some()", "self.recorded = None; false"),
+    bug("new-uid-unnoticed", "view.rs", "record.uid != next.uid", "false"),
+    bug("any-release-ends-any-term", "holds.rs", "mark.is_some_and(|mark| ends(mark, hold))", "true"),
+    bug("stale-answers-count", "view.rs", "record.version > Some(self.newest)", "record.version != Some(self.newest)"),
+    bug("acquires-while-terminating", "mod.rs", "self.candidacy.terminating = true", "self.candidacy.terminating = self.term.is_some()"),
+    bug("dead-watch-unnoticed", "plan.rs", "self.holds.overdue_at(self.last_read)", "None::<Instant>"),
+    bug("no-write-back", "plan.rs", "applied.filter(|_| self.view.seen.names(&self.settings.identity))", "applied"),
+    // Choosing the successor.
+    bug("no-head-start", "succession.rs", "HEAD_START + Duration::from_millis(seed % SPREAD_MILLIS)", "Duration::ZERO"),
+    bug("waits-for-dead-successor", "plan.rs", "Succession::head_start(record, me, self.settings.seed)", "Succession::head_start(record, me, self.settings.seed) * 20"),
+    bug("oldest-stays-next", "succession.rs", "newcomer && next != me", "false"),
+    bug("standbys-fight-to-be-next", "succession.rs", "self.newcomer_attempts > 0", "true"),
+    also_in_model(bug(
+        "successor-pre-empts",
+        "plan.rs",
+        "!step.reached(free_at)",
+        "!step.reached(free_at) && record.and_then(Record::next_in_line) != Some(me)",
+    )),
+    bug(
+        "hint-on-foreign-term",
+        "plan.rs",
+        "record.holder().is_some() && record.current_mark().is_some()",
+        "record.holder().is_some()",
+    ),
+    // Crash takeover.
+    also_in_model(bug("proof-by-host-name", "takeover.rs", "proof.site == own.site", "proof.site.host == own.site.host")),
+    bug("proof-without-probe", "takeover.rs", "self.dead.as_ref() == Some(&proof.process)", "true"),
+    bug(
+        "proof-of-earlier-term",
+        "takeover.rs",
+        "held.and_then(Record::current_mark)",
+        "held.and_then(|record| record.mark.as_ref()?.content())",
+    ),
+    bug("crash-loop-goes-first", "observe.rs", "self.candidacy.stand_aside(until)", "_ = until"),
+    bug("no-crash-takeover", "takeover.rs", "self.dead = Some(process)", "_ = process"),
+];

@@ -1,0 +1,181 @@
+//! What one of our candidates owes, whatever the others do.
+
+use std::time::Duration;
+
+use super::{Verdict, ledger::Ledger, limits::AFTER_WAKING, require};
+use crate::{
+    fact::{Fact, Pid},
+    machine::{Action, Input, Instant, Reason, Request},
+    scenario::{ms, secs},
+};
+
+/// Five requests a second, a burst, and two more for each new state of the Lease that it is shown.
+const REQUEST_COST: Duration = ms(200);
+const BURST: Duration = secs(3);
+
+pub struct Conduct {
+    ready: bool,
+    /// After a signal for ever, after preStop for five minutes.
+    leaving_until: Duration,
+    /// A hook was skipped, so the term must not be released.
+    abandoned: bool,
+    valid_until: Instant,
+    /// How far the stop of this term has come.
+    escalation: u8,
+    /// When its requests so far would have been sent, at the allowed rate, by its own clock.
+    paid_until: Duration,
+    states_shown: usize,
+}
+
+impl Conduct {
+    pub fn new() -> Self {
+        Self {
+            ready: false,
+            leaving_until: Duration::ZERO,
+            abandoned: false,
+            valid_until: Instant::default(),
+            escalation: 0,
+            paid_until: Duration::ZERO,
+            states_shown: 0,
+        }
+    }
+
+    pub fn check(&mut self, ledger: &Ledger, pid: Pid, now: Duration, fact: Fact) -> Verdict {
+        match fact {
+            Fact::Told { input: Input::Ready(ready), .. } => self.ready = *ready,
+            Fact::Told { input: Input::Terminate(_), .. } => self.leaving_until = Duration::MAX,
+            Fact::Told { input: Input::End(Reason::PreStop), .. } => {
+                self.leaving_until =
+                    self.leaving_until.max(ledger.processes[pid].clock.after(now, secs(300)));
+            }
+            Fact::Told { input: Input::WorkAbandoned, .. } => self.abandoned = true,
+            Fact::Did(_, Action::Send(_, request, _)) => {
+                return self.check_request(ledger, pid, now, request);
+            }
+            Fact::Did(_, action) => return self.check_action(ledger, pid, now, action),
+            Fact::Rested(_, wake) => return self.check_rest(ledger, pid, now, wake),
+            Fact::WorkGone(_) => return self.check_gone(ledger, pid, now),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn is_willing(&self, now: Duration) -> bool {
+        self.ready && now >= self.leaving_until
+    }
+
+    fn check_request(&mut self, ledger: &Ledger, pid: Pid, now: Duration, request: &Request) -> Verdict {
+        let process = &ledger.processes[pid];
+        let name = process.name;
+        let own = process.clock.instant(now).0;
+        let news = process.shown.len() - std::mem::replace(&mut self.states_shown, process.shown.len());
+        self.paid_until =
+            self.paid_until.saturating_sub(REQUEST_COST * 2 * news as u32).max(own) + REQUEST_COST;
+        require!(self.paid_until <= own + BURST, BoundedRequests, "{name} sends too many requests");
+
+        let (Request::Create(record) | Request::Update(record)) = request else { return Ok(()) };
+        let term = ledger.term(pid);
+        if record.holder() == Some(&process.identity) {
+            require!(
+                term.is_none_or(|term| term.lost.is_none()),
+                EndedStaysEnded,
+                "{name} renews a lost term"
+            );
+            require!(term.is_some() || (self.is_willing(now)), OnlyTheWillingLead, "{name} acquires");
+            self.abandoned = false;
+        } else if record.holder().is_none() {
+            let own = record.current_mark().is_some_and(|mark| mark.holder == process.identity);
+            require!(!(own && self.abandoned), ReleaseFollowsWork, "{name} releases without its hook");
+        } else {
+            require!(self.is_willing(now), OnlyTheWillingLead, "{name} offers to succeed");
+        }
+        Ok(())
+    }
+
+    fn check_action(&mut self, ledger: &Ledger, pid: Pid, now: Duration, action: &Action) -> Verdict {
+        let process = &ledger.processes[pid];
+        let (name, timings, instant) = (process.name, process.node.timings, process.clock.instant(now));
+        let Some(term) = ledger.term(pid) else {
+            let idle = matches!(action, Action::Extend { .. });
+            require!(!idle, EndedStaysEnded, "{name} extends a term whose work is gone");
+            return Ok(());
+        };
+        match *action {
+            Action::Begin { valid_until, .. } | Action::Extend { valid_until } => {
+                if matches!(action, Action::Begin { .. }) {
+                    require!(self.is_willing(now), OnlyTheWillingLead, "{name} begins");
+                    require!(instant < valid_until, EndedStaysEnded, "{name} begins a term that is over");
+                    self.escalation = 0;
+                } else {
+                    require!(
+                        term.lost.is_none() && instant < self.valid_until,
+                        EndedStaysEnded,
+                        "{name} revives"
+                    );
+                }
+                let sent = ledger.stints_of(term).map(|stint| stint.last_sent).max().unwrap_or_default();
+                let deadline = process.clock.instant(sent) + timings.renew_deadline;
+                require!(valid_until <= deadline, DeadlineFromSending, "{name} counts on {valid_until:?}");
+                self.valid_until = valid_until;
+            }
+            Action::Lost(reason) => {
+                require!(self.escalation > 0, ActionsInOrder, "{name} loses before it stops");
+                let troubled = process.troubled_until.max(ledger.edited_at.unwrap_or_default());
+                let troubled = !troubled.is_zero() && troubled + timings.lease_duration >= now;
+                let caused = troubled || reason != Reason::DeadlinePassed || ledger.restored;
+                require!(caused, NoLossWithoutCause, "{name} lets its deadline pass");
+            }
+            Action::Stop(_) | Action::Force | Action::Abort { .. } => {
+                let step = [matches!(action, Action::Force), matches!(action, Action::Abort { .. })];
+                let expected = [self.escalation == 1, self.escalation == 2];
+                require!(
+                    step == expected && self.escalation < 3,
+                    ActionsInOrder,
+                    "{name}: {action:?} is out of turn"
+                );
+                self.escalation += 1;
+            }
+            Action::Closed(_) | Action::Finished => {
+                require!(false, ActionsInOrder, "{name}: {action:?} while the work runs");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_rest(&self, ledger: &Ledger, pid: Pid, now: Duration, wake: Option<Duration>) -> Verdict {
+        let process = &ledger.processes[pid];
+        let name = process.name;
+        require!(wake.is_none_or(|wake| wake > now), BoundedRequests, "{name} spins");
+        let Some(term) = ledger.term(pid).filter(|term| term.lost.is_none()) else { return Ok(()) };
+        let deadline = process.clock.when(self.valid_until);
+        require!(now < deadline, WorkStopsInTime, "{name} works on past its deadline");
+        require!(
+            wake.is_some_and(|wake| wake <= deadline),
+            WorkStopsInTime,
+            "{name} would sleep past its deadline"
+        );
+        if term.stopped.is_none() {
+            require!(now >= self.leaving_until, WorkStopsInTime, "{name} does not pass the signal on");
+            let shown = process.shown.last().and_then(|(change, _)| ledger.states[*change].stint);
+            let named = shown == Some(term.stint) || ledger.restored;
+            require!(named, WorkStopsInTime, "{name} works on, having seen the Lease taken from it");
+        }
+        Ok(())
+    }
+
+    fn check_gone(&self, ledger: &Ledger, pid: Pid, now: Duration) -> Verdict {
+        let process = &ledger.processes[pid];
+        let (clock, timings) = (process.clock, process.node.timings);
+        let Some(term) = ledger.terms.iter().rfind(|term| term.pid == pid).filter(|_| process.alive) else {
+            return Ok(());
+        };
+        let sent = ledger.stints_of(term).map(|stint| stint.last_sent).max().unwrap_or_default();
+        let by_lease = clock.after(sent, (timings.renew_deadline + timings.lease_duration - secs(1)) / 2);
+        let by_drain = term.stopped.map(|(_, at)| clock.after(at, timings.drain_timeout + AFTER_WAKING));
+        let due = by_drain.map_or(by_lease, |by_drain| by_drain.min(by_lease));
+        let due = due.max(clock.after(process.frozen_until, AFTER_WAKING));
+        require!(now <= due, WorkStopsInTime, "{}'s work had to be gone at {due:.3?}", process.name);
+        Ok(())
+    }
+}

@@ -1,0 +1,262 @@
+//! Everything that decides a history, as data that can be drawn, shrunk and written by hand.
+
+use std::time::Duration;
+
+use crate::machine::{Reason, Timings};
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scenario {
+    /// Decides each message's latency and fate, and the machines' jitter.
+    pub seed: u64,
+    /// A message takes from half of this to all of it.
+    pub latency: Duration,
+    pub found: Found,
+    pub nodes: Vec<Node>,
+    pub script: Vec<(Duration, Act)>,
+}
+
+impl Scenario {
+    /// No Lease yet, a good network, and nothing to happen.
+    pub fn calm(nodes: impl IntoIterator<Item = Node>) -> Self {
+        let nodes = nodes.into_iter().collect();
+        Self { seed: 0, latency: ms(2), found: Found::Nothing, nodes, script: Vec::new() }
+    }
+
+    pub fn at(mut self, time: Duration, act: Act) -> Self {
+        self.script.push((time, act));
+        self
+    }
+
+    /// When the last fault is over, and the last message that it held up has arrived.
+    pub fn healed_at(&self) -> Duration {
+        let starts = self.nodes.iter().filter_map(|node| node.starts);
+        self.script.iter().map(|(at, act)| *at + act.reach()).chain(starts).max().unwrap_or_default()
+    }
+}
+
+/// The Lease as the candidates find it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Found {
+    Nothing,
+    EmptySpec,
+    /// A dead holder's name, and no other field.
+    HolderOnly,
+    /// A dead holder of another elector.
+    Stranger {
+        duration_seconds: i32,
+        transitions: i32,
+        years_off: i8,
+    },
+}
+
+/// An index into [`Scenario::nodes`].
+pub type NodeId = usize;
+
+/// A place where one candidate process after another runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Node {
+    pub kind: Kind,
+    /// `None` keeps the node out of the history, and the others' names as they are.
+    pub starts: Option<Duration>,
+    /// How long after an exit the next process starts.
+    pub restart: Option<Duration>,
+    pub timings: Timings,
+    pub work: Work,
+    /// How many thousandths its clock runs faster than true time.
+    pub fast_permille: u64,
+    pub uptime: Duration,
+    pub may_watch: bool,
+    /// With a pod, the node has opted in to crash takeover.
+    pub pod: Option<Pod>,
+}
+
+impl Node {
+    pub fn ours(starts: Duration) -> Self {
+        Self {
+            kind: Kind::Ours,
+            starts: Some(starts),
+            restart: None,
+            timings: Timings::default(),
+            work: Work::draining(ms(50)),
+            fast_permille: 0,
+            uptime: Duration::ZERO,
+            may_watch: true,
+            pod: None,
+        }
+    }
+
+    pub fn client_go(starts: Duration) -> Self {
+        Self { kind: Kind::ClientGo, ..Self::ours(starts) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Ours,
+    ClientGo,
+}
+
+/// Two nodes can have any of these in common.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub host: u8,
+    pub boot: u8,
+    pub netns: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Work {
+    /// How long it takes to stop when asked. `None` is for ever.
+    pub drain: Option<Duration>,
+    pub ended_by: EndedBy,
+    /// Whether a forced stop skips a hook that had to come before the release.
+    pub hooked: bool,
+}
+
+impl Work {
+    pub const STUCK: Self = Self { drain: None, ended_by: EndedBy::Abort, hooked: false };
+
+    pub const fn draining(drain: Duration) -> Self {
+        Self { drain: Some(drain), ended_by: EndedBy::Force, hooked: false }
+    }
+}
+
+/// The mildest means that cuts the work's drain short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndedBy {
+    /// A future, which the library drops.
+    Loss,
+    /// A command, which gets SIGKILL.
+    Force,
+    /// A blocked thread, which goes only with the process.
+    Abort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Act {
+    To(NodeId, Incident),
+    /// Befalls one node's requests, or everybody's.
+    Network(Option<NodeId>, Weather),
+    Outsider(Edit),
+}
+
+impl Act {
+    /// How long its direct effects last.
+    pub fn reach(&self) -> Duration {
+        match *self {
+            Self::Network(_, weather) => weather.lasting + weather.fate.delay(),
+            Self::To(_, Incident::Freeze(span) | Incident::Orphan(span) | Incident::Unready(span))
+            | Self::To(_, Incident::PreStop { sigterm_after: span })
+            | Self::Outsider(Edit::Churn(span)) => span,
+            _ => Duration::ZERO,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Incident {
+    Sigterm,
+    SecondSignal,
+    PreStop {
+        sigterm_after: Duration,
+    },
+    /// The application ends its term.
+    End(Reason),
+    Crash,
+    /// The wrapper is killed, and its command, which has inherited the socket, runs on for so long.
+    Orphan(Duration),
+    Freeze(Duration),
+    Unready(Duration),
+    WallStep {
+        seconds: i64,
+    },
+    WallStandsStill,
+    /// The watch closes, as it does on a timeout or a 410.
+    WatchEnds,
+    /// The watch stays open and never delivers again.
+    WatchDies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Weather {
+    pub fate: Fate,
+    pub hits: Traffic,
+    pub percent: u8,
+    pub lasting: Duration,
+}
+
+impl Weather {
+    pub fn all(hits: Traffic, fate: Fate, lasting: Duration) -> Self {
+        Self { fate, hits, percent: 100, lasting }
+    }
+
+    pub fn cut_off(lasting: Duration) -> Self {
+        Self::all(Traffic::All, Fate::Lost, lasting)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traffic {
+    All,
+    Reads,
+    Writes,
+    Watches,
+}
+
+/// What becomes of a request. For an open watch, a loss kills it and lateness stalls it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Lost,
+    ReplyLost,
+    /// It arrives late, even if its sender has hung up or died.
+    Late(Duration),
+    ReplyLate(Duration),
+    Refused(Reason),
+    /// 409 whatever the request, as an admission webhook or a proxy can answer.
+    Conflict,
+    /// 429, with this `Retry-After`.
+    Throttled(Duration),
+    /// A proxy answers 502 at once, and passes the request on after so long.
+    BadGateway(Duration),
+}
+
+impl Fate {
+    pub fn delay(self) -> Duration {
+        match self {
+            Self::Late(span) | Self::ReplyLate(span) | Self::Throttled(span) | Self::BadGateway(span) => span,
+            Self::Lost | Self::ReplyLost | Self::Refused(_) | Self::Conflict => Duration::ZERO,
+        }
+    }
+}
+
+/// What a third party does to the Lease.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edit {
+    Label,
+    /// Ten labels a second.
+    Churn(Duration),
+    ClearHolder,
+    ClearSpec,
+    /// `kubectl replace` with an empty Lease: our annotations go too.
+    Wipe,
+    Delete,
+    /// Deletes it, and creates it empty at once.
+    Recreate,
+    GarbleAnnotations,
+    StripAnnotations,
+    StepDown,
+    ForceRelease,
+    /// A peer without preconditions writes itself in.
+    Usurp,
+    Snapshot,
+    /// etcd goes back to the last snapshot.
+    Restore,
+}

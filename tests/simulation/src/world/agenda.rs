@@ -1,0 +1,43 @@
+//! What is still to happen.
+
+use std::{collections::VecDeque, time::Duration};
+
+use crate::{
+    fact::{Change, Pid, Sender},
+    machine::{Input, Request},
+    scenario::{Act, Edit, NodeId},
+};
+
+pub enum Event {
+    Act(Act),
+    /// An edit that an earlier act has led to.
+    Edit(Edit),
+    Heal,
+    Start(NodeId),
+    /// A request reaches the server. Its reply takes this much longer than usual, or never comes.
+    Arrive(Sender, Request, Option<Duration>),
+    Tell(Pid, Input, Option<Change>),
+    /// The work of the process's nth term ends.
+    WorkEnds(Pid, u32),
+    OrphanEnds(Pid),
+    Abort(Pid),
+}
+
+/// Events by time, and at one time in the order of their coming.
+#[derive(Default)]
+pub struct Agenda(VecDeque<(Duration, Event)>);
+
+impl Agenda {
+    pub fn add(&mut self, at: Duration, event: Event) {
+        let index = self.0.partition_point(|(time, _)| *time <= at);
+        self.0.insert(index, (at, event));
+    }
+
+    pub fn next_time(&self) -> Option<Duration> {
+        self.0.front().map(|(at, _)| *at)
+    }
+
+    pub fn pop(&mut self) -> Option<Event> {
+        self.0.pop_front().map(|(_, event)| event)
+    }
+}

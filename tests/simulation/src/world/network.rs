@@ -1,0 +1,81 @@
+//! What becomes of each message.
+
+use std::time::Duration;
+
+use super::{World, agenda::Event};
+use crate::{
+    fact::{Fact, Pid, Sender},
+    machine::{Failure, Input, Reason, Reply, Request, RequestId, Verb, WatchEvent},
+    scenario::{Fate, Traffic},
+};
+
+impl World<'_> {
+    /// Luck depends on the message alone, so that shrinking one part of a history leaves the rest as it was.
+    fn luck(&self, pid: Pid, message: u64) -> fastrand::Rng {
+        let node = self.processes[pid].name.node as u64;
+        fastrand::Rng::with_seed(self.scenario.seed ^ (node << 48) ^ message.wrapping_mul(0x9e37_79b9))
+    }
+
+    pub(super) fn latency(&self, pid: Pid, message: u64) -> Duration {
+        let micros = self.scenario.latency.as_micros() as u64;
+        Duration::from_micros(self.luck(pid, !message).u64(micros / 2..=micros))
+    }
+
+    pub(super) fn fate(&mut self, pid: Pid, id: RequestId, traffic: Traffic, message: u64) -> Option<Fate> {
+        let (now, node) = (self.now(), self.processes[pid].name.node);
+        self.weather.retain(|(_, _, until)| now < *until);
+        let mut luck = self.luck(pid, message);
+        let (_, weather, _) = self.weather.iter().find(|(target, weather, _)| {
+            target.is_none_or(|target| target == node)
+                && (weather.hits == Traffic::All || weather.hits == traffic)
+                && luck.u8(..100) < weather.percent
+        })?;
+        self.witnesses.see(Fact::Hit(pid, id, weather.fate));
+        Some(weather.fate)
+    }
+
+    pub(super) fn send(&mut self, pid: Pid, id: RequestId, request: Request) {
+        let verb = request.verb();
+        let traffic = match verb {
+            Verb::Get => Traffic::Reads,
+            Verb::Create | Verb::Update => Traffic::Writes,
+            Verb::Watch => Traffic::Watches,
+        };
+        let forbidden = verb == Verb::Watch && !self.node(pid).may_watch;
+        let fate = match forbidden {
+            true => Some(Fate::Refused(Reason::Forbidden)),
+            false => self.fate(pid, id, traffic, id.0),
+        };
+        let sender = Sender { pid, id, sent: self.now() };
+        let arrival = self.now() + self.latency(pid, id.0);
+        let prompt = Some(Duration::ZERO);
+        let (delay, reply_delay, failure) = match fate {
+            None => (prompt, prompt, None),
+            Some(Fate::Lost) => (None, None, None),
+            Some(Fate::ReplyLost) => (prompt, None, None),
+            Some(Fate::Late(delay)) => (Some(delay), prompt, None),
+            Some(Fate::ReplyLate(delay)) => (prompt, Some(delay), None),
+            Some(Fate::Refused(reason)) => (None, None, Some(Failure::new(reason, "refused"))),
+            Some(Fate::Conflict) if verb != Verb::Watch => {
+                return self.agenda.add(arrival, Event::Tell(pid, Input::Reply(id, Reply::Conflict), None));
+            }
+            Some(Fate::Conflict) => (None, None, Some(Failure::new(Reason::Rejected, "409"))),
+            Some(Fate::Throttled(pause)) => (
+                None,
+                None,
+                Some(Failure { retry_after: Some(pause), ..Failure::new(Reason::Throttled, "429") }),
+            ),
+            Some(Fate::BadGateway(delay)) => (Some(delay), None, Some(Failure::new(Reason::ApiError, "502"))),
+        };
+        if let Some(delay) = delay {
+            self.agenda.add(arrival + delay, Event::Arrive(sender, request, reply_delay));
+        }
+        if let Some(failure) = failure {
+            let input = match verb {
+                Verb::Watch => Input::Watch(id, WatchEvent::Failed(failure)),
+                _ => Input::Reply(id, Reply::Failed(failure)),
+            };
+            self.agenda.add(arrival, Event::Tell(pid, input, None));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The protocol by example, and each of its limits. The transcripts are in `transcripts/`.
+//!
+//! After a deliberate change, rewrite them with `UPDATE_TRANSCRIPTS=1` and read the difference.
+
+use std::{fs, path::Path};
+
+use kube_handover_simulation::{
+    check::{Limit, Rule},
+    scenario::*,
+    transcript::{Detail, transcript},
+    world::play,
+};
+
+use crate::*;
+
+fn keep(name: &str, about: &str, scenario: &Scenario, limit: Option<Limit>) {
+    let (text, mut report) = transcript(scenario, Detail::Story);
+    report.limits.dedup();
+    assert!(report.violation.is_none() && report.limits == Vec::from_iter(limit), "\n{text}");
+    let text = format!("#{about}\n\n{text}");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("transcripts/{name}.txt"));
+    if std::env::var_os("UPDATE_TRANSCRIPTS").is_some() {
+        fs::write(&path, &text).unwrap();
+    }
+    let kept = fs::read_to_string(&path).unwrap_or_default();
+    assert!(
+        text == kept,
+        "{name} has changed. If that is meant, set UPDATE_TRANSCRIPTS=1. It is now:\n{text}"
+    );
+}
+
+macro_rules! examples {
+    ($(#[doc = $about:literal] $name:ident $(($limit:ident))? = $scenario:expr;)+) => {
+        $(#[test]
+        fn $name() {
+            keep(stringify!($name), $about, &$scenario, None $(.or(Some(Limit::$limit)))?);
+        })+
+    };
+}
+
+const AT: Duration = secs(5);
+
+fn slow_drain(scenario: Scenario) -> Scenario {
+    scenario.with(A, |node| node.work = Work::draining(secs(6)))
+}
+
+fn beside_client_go(leader: Kind) -> Scenario {
+    ours(2).with(if leader == Kind::ClientGo { A } else { B }, |node| node.kind = Kind::ClientGo)
+}
+
+examples! {
+    /// SIGTERM: the work stops, the Lease is released, and the newest standby leads.
+    handover = ours(3).incident(AT, A, Incident::Sigterm);
+    /// The Lease is renewed for as long as the work drains.
+    long_drain = slow_drain(ours(2)).incident(AT, A, Incident::Sigterm);
+    /// A leader that is cut off, with work that will not stop, is gone three seconds before its lease.
+    cut_off = ours(2).with(A, |node| node.work = Work::STUCK).cut_off(AT, A, secs(20));
+    /// A renewal is applied, but neither its reply nor its event arrives. The release reads again.
+    lost_reply = ours(2)
+        .incident(AT, A, Incident::WatchDies)
+        .weather(AT, A, Traffic::Writes, Fate::ReplyLost, ms(1100))
+        .incident(ms(6200), A, Incident::Sigterm);
+    /// A renewal is applied after the deadline. The term stays ended, and a new one begins.
+    late_renewal = ours(2).weather(AT, A, Traffic::Writes, Fate::Late(secs(9)), secs(10));
+    /// A deleted Lease is written back for the drain, and then released.
+    deleted = slow_drain(ours(2)).edit(AT, Edit::Delete);
+    /// A Lease is cleared while its holder is cut off. The standby waits a whole lease from then.
+    cleared_while_cut_off = ours(2).cut_off(AT, A, secs(20)).edit(secs(6), Edit::ClearHolder);
+    /// `step-down` asks through an annotation.
+    step_down = ours(2).edit(AT, Edit::StepDown);
+    /// preStop hands over before the signal comes.
+    prestop = ours(2).incident(AT, A, Incident::PreStop { sigterm_after: secs(1) });
+    /// The next in line has died, and costs its head start.
+    dead_successor = ours(3).incident(secs(4), C, Incident::Crash).incident(AT, A, Incident::Sigterm);
+    /// The restarted container proves its predecessor dead, and the healthy standby leads.
+    crash_takeover = ours(2)
+        .with(A, |node| (node.pod, node.restart) = (Some(Pod::default()), Some(ms(500))))
+        .incident(AT, A, Incident::Crash);
+    /// A handover to client-go, which finds the release at its next poll.
+    to_client_go = beside_client_go(Kind::Ours).incident(AT, A, Incident::Sigterm);
+
+    /// A process frozen past its lease runs for a moment after it wakes.
+    limit_frozen(Frozen) = ours(2).incident(AT, A, Incident::Freeze(secs(20)));
+    /// The command of a wrapper that was killed runs on.
+    limit_orphan(Orphan) = ours(2).incident(AT, A, Incident::Orphan(secs(20)));
+    /// A client-go leader that is cut off tries to release before it stops, and outlasts its lease.
+    limit_client_go_stops_late(ClientGoStopsLate) =
+        beside_client_go(Kind::ClientGo).with(A, |node| node.work = Work::STUCK).cut_off(AT, A, secs(30));
+    /// A client-go holder that a third party clears looks as if it had released.
+    limit_client_go_cleared(ClientGoCleared) = beside_client_go(Kind::ClientGo).edit(AT, Edit::ClearHolder);
+    /// client-go takes a deleted Lease before its holder can write it back.
+    limit_vacated_and_taken_by_client_go(VacatedAndTakenByClientGo) =
+        beside_client_go(Kind::Ours).cut_off(AT, A, secs(10)).edit(AT, Edit::Delete);
+    /// A newcomer creates a deleted Lease before its holder can write it back.
+    limit_vacated_unseen(VacatedUnseen) =
+        ours(2).with(B, |node| node.starts = Some(secs(6))).cut_off(AT, A, secs(10)).edit(AT, Edit::Delete);
+    /// `step-down --force` on a live holder overlaps with its stop.
+    limit_forced_release(ForcedRelease) = slow_drain(ours(2)).edit(AT, Edit::ForceRelease);
+    /// A peer without preconditions takes the Lease from a holder that is cut off, and lets it lapse.
+    limit_usurped(Usurped) = ours(2).cut_off(AT, A, secs(10)).edit(AT, Edit::Usurp);
+    /// etcd goes back to a time when there was no Lease, and a newcomer gets a token that was used before.
+    limit_restored(Restored) = ours(2)
+        .with(B, |node| node.starts = Some(secs(6)))
+        .cut_off(AT, A, secs(10))
+        .edit(AT, Edit::Restore);
+}
+
+#[test]
+fn clocks_that_differ_by_more_than_the_promise_allows_break_it() {
+    let with_drift = |fast_permille| {
+        let scenario = ours(2).with(A, |node| node.work = Work::STUCK).cut_off(AT, A, secs(20));
+        play(&scenario.with(B, |node| node.fast_permille = fast_permille))
+            .violation
+            .map(|violation| violation.rule)
+    };
+    assert_eq!((with_drift(249), with_drift(260)), (None, Some(Rule::OneWorker)));
+}
+
+#[test]
+fn after_a_restore_the_candidates_accept_the_older_record_and_settle() {
+    let scenario = ours(3)
+        .edit(secs(3), Edit::Snapshot)
+        .incident(AT, A, Incident::Sigterm)
+        .edit(secs(20), Edit::Restore);
+    let report = play(&scenario);
+    assert!(
+        report.violation.is_none() && report.terms.len() == 3,
+        "{}",
+        transcript(&scenario, Detail::Story).0
+    );
+}

@@ -1,0 +1,67 @@
+//! Choosing the successor.
+
+use kube_handover_simulation::{
+    fact::{Fact, Observer},
+    machine::{Action, Request},
+    world::play_for,
+};
+
+use super::*;
+
+/// When each write was sent.
+#[derive(Default)]
+pub struct Writes(Vec<Duration>);
+
+impl Writes {
+    pub fn of(scenario: &Scenario, within: std::ops::Range<Duration>) -> usize {
+        let mut writes = Self::default();
+        play_for(scenario, &mut writes);
+        writes.0.iter().filter(|at| within.contains(at)).count()
+    }
+}
+
+impl Observer for Writes {
+    fn observe(&mut self, now: Duration, fact: Fact) {
+        if let Fact::Did(_, Action::Send(_, Request::Create(_) | Request::Update(_), _)) = fact {
+            self.0.push(now);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(128))]
+
+    #[test]
+    fn a_rollout_changes_leader_once(scenario in seeded(6), order in Just([A, B, C]).prop_shuffle(), pace in millis(1000..8000)) {
+        let mut scenario = scenario;
+        for (step, old) in order.into_iter().enumerate() {
+            let at = secs(10) + pace * step as u32;
+            scenario = scenario.with(3 + step, |new| new.starts = Some(at)).incident(at + ms(500), old, Incident::Sigterm);
+        }
+        expect(&scenario, |report| matches!(leaders(report)[..], [A, new] if new > C) && gap(report) < ms(15));
+    }
+
+    #[test]
+    fn a_successor_that_is_gone_costs_at_most_150_ms(
+        scenario in seeded(3), at in settled(),
+        fate in proptest::sample::select(vec![Incident::Crash, Incident::Sigterm, Incident::Freeze(secs(5)), Incident::Unready(secs(5))]),
+    ) {
+        let scenario = scenario.incident(at, C, fate).incident(at + secs(1), A, Incident::Sigterm);
+        expect(&scenario, |report| leaders(report) == [A, B] && gap(report) < ms(150));
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(4))]
+
+    #[test]
+    fn a_hundred_standbys_write_little_and_do_not_race_the_successor(seed: u64) {
+        let crowd = (0..100).map(|id| Node::ours(secs(1) + ms(id % 10)));
+        let scenario = Scenario { seed, ..Scenario::calm([Node::ours(secs(0))].into_iter().chain(crowd)) };
+        let scenario = scenario.incident(secs(21), A, Incident::Sigterm);
+        expect(&scenario, |report| report.terms.len() == 2 && report.terms[0].lost.is_none() && gap(report) < ms(10));
+        prop_assert!(Writes::of(&scenario, secs(1)..secs(5)) <= 200);
+        prop_assert_eq!(Writes::of(&scenario, secs(5)..secs(21)), 8, "only the renewals");
+        prop_assert_eq!(Writes::of(&scenario, secs(21)..ms(21_250)), 2, "a release and an acquisition");
+    }
+}
