@@ -32,11 +32,11 @@ pub(super) async fn reply(response: Response<Body>, verb: Verb) -> Reply {
     }
     let refusal = Refusal::read(response).await;
     match refusal.code {
-        // A load balancer's 404 says nothing about the Lease.
+        // A load balancer's 404 or 409 says nothing about the Lease.
         StatusCode::NOT_FOUND if verb != Verb::Create && refusal.status["reason"] == "NotFound" => {
             Reply::NotFound
         }
-        StatusCode::CONFLICT => Reply::Conflict,
+        StatusCode::CONFLICT if verb != Verb::Get && refusal.status["kind"] == "Status" => Reply::Conflict,
         _ => Reply::Failed(refusal.failure(verb)),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{env, future::pending, os::unix::process::ExitStatusExt, time::Duration};
 
-use kube_handover::{Election, Error, Hook, Term};
+use kube_handover::{Election, Error, Hook, Reason, Term};
 use kube_handover_lab::{Judge, Process, Proxy, Requests, Signal, this_test, throughout};
 
 use crate::scene::{LEASE, LONG, SHORT, Scene, Timings, enter, seconds, timed, work};
@@ -252,9 +252,9 @@ async fn with_crash_takeover_the_restarted_process_leads_at_once() {
     let (scene, mut a) =
         Child::lead(LONG, async |election, judge| plainly(election.crash_takeover(), judge).await).await;
     a.process.signal(Signal::KILL);
-    let restarted = Child::start(&scene);
-    restarted.process.line("crash_takeover").await;
-    scene.judge.started(2).await;
+    let restarted = scene.candidate("a").with(Election::crash_takeover).lead().await;
+    restarted.log.line("crash_takeover").await;
+    assert!(restarted.leadership.stats().problems().any(|counted| counted == (Reason::CrashTakeover, 1)));
     assert_eq!(scene.workers(), ["a", "a"]);
 }
 

@@ -4,6 +4,7 @@
 mod chaos;
 mod crash;
 mod handover;
+mod impostors;
 mod loss;
 mod permissions;
 mod records;

@@ -1,4 +1,4 @@
-//! The proxy's connections. Each has its own connection to the API server, so a cold one stays cold.
+//! The proxy's connections, from its clients and to the API server.
 
 use std::{
     future::pending,
@@ -44,6 +44,7 @@ pub(super) async fn accept(
     state: Arc<Mutex<State>>,
 ) {
     let listener = TcpListener::from_std(listener).expect("register the listener");
+    let senders = Arc::<Mutex<_>>::default();
     loop {
         let Ok((socket, _)) = listener.accept().await else { continue };
         let mut shared = lock(&state);
@@ -56,18 +57,20 @@ pub(super) async fn accept(
             scheme,
             upstream: upstream.clone(),
             state: state.clone(),
-            sender: Mutex::new(None),
+            senders: senders.clone(),
         };
         tokio::spawn(shared.connections.clone().run_until_cancelled_owned(connection.run(socket)));
     }
 }
 
+#[derive(Clone)]
 struct Connection {
     number: usize,
     scheme: Scheme,
     upstream: Access,
     state: Arc<Mutex<State>>,
-    sender: Mutex<Option<SendRequest<Full<Bytes>>>>,
+    /// The whole proxy shares them, since a handshake is dear in a debug build.
+    senders: Arc<Mutex<Vec<SendRequest<Full<Bytes>>>>>,
 }
 
 impl Connection {
@@ -117,12 +120,7 @@ impl Connection {
                 response
             }
             Some(Fault::Straggle(delay)) => {
-                let apart = Self {
-                    upstream: self.upstream.clone(),
-                    state: self.state.clone(),
-                    sender: Mutex::new(None),
-                    ..*self
-                };
+                let apart = self.clone();
                 tokio::spawn(async move {
                     sleep(delay).await;
                     let response = apart.forward(Request::from_parts(head, Full::new(body))).await?;
@@ -160,19 +158,20 @@ impl Connection {
         if self.scheme == Scheme::Http && !request.headers().contains_key(AUTHORIZATION) {
             request.headers_mut().insert(AUTHORIZATION, format!("Bearer {}", self.upstream.token()).parse()?);
         }
-        let mut kept = lock(&self.sender).take();
-        if let Some(sender) = &mut kept
-            && sender.ready().await.is_err()
-        {
-            kept = None;
-        }
-        let mut sender = match kept {
+        let mut sender = match self.idle_sender() {
             Some(sender) => sender,
             None => self.connect().await?,
         };
         let response = sender.send_request(request).await?;
-        *lock(&self.sender) = Some(sender);
+        lock(&self.senders).push(sender);
         Ok(response)
+    }
+
+    fn idle_sender(&self) -> Option<SendRequest<Full<Bytes>>> {
+        let mut senders = lock(&self.senders);
+        senders.retain(|sender| !sender.is_closed());
+        let idle = senders.iter().rposition(SendRequest::is_ready)?;
+        Some(senders.remove(idle))
     }
 
     async fn connect(&self) -> Result<SendRequest<Full<Bytes>>, Error> {
