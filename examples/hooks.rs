@@ -19,7 +19,7 @@ async fn remove_flag() -> io::Result<()> {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), BoxError> {
+pub async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt().with_writer(io::stderr).init();
     // No hook runs on a crash, so a restarted process clears what its predecessor left.
     remove_flag().await?;

@@ -80,3 +80,13 @@ pub use crate::{
     status::Status,
     term::{Activity, Term, Token},
 };
+
+#[cfg(doctest)]
+mod guides {
+    #[doc = include_str!("../docs/controllers.md")]
+    mod controllers {}
+    #[doc = include_str!("../docs/migrating.md")]
+    mod migrating {}
+    #[doc = include_str!("../docs/observability.md")]
+    mod observability {}
+}

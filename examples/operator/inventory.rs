@@ -1,0 +1,59 @@
+//! A store outside Kubernetes, fenced with the term's token.
+//!
+//! No elector can take back a write that has left the process, or that waits in a system call. So the store
+//! keeps the highest token that it has seen, and refuses a lower one in the same step as it writes. Here the
+//! step is a file lock. In SQL it is `UPDATE ... SET token = $1 WHERE token <= $1`.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use kube_handover::Token;
+
+/// A directory with one file for each Widget.
+pub struct Inventory(PathBuf);
+
+impl Inventory {
+    pub fn open(directory: PathBuf) -> io::Result<Self> {
+        fs::create_dir_all(&directory)?;
+        Ok(Self(directory))
+    }
+
+    /// Writes a Widget's entry, or with `None` removes it.
+    pub async fn set(&self, token: Token, name: String, color: Option<String>) -> io::Result<()> {
+        let directory = self.0.clone();
+        let write = move || {
+            let _lock = fence(&directory, token.get())?;
+            match color {
+                Some(color) => fs::write(directory.join(name), color),
+                None => unless_missing(fs::remove_file(directory.join(name))).map(drop),
+            }
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+}
+
+/// Locks the store for a writer with this token, unless a later term has written.
+fn fence(directory: &Path, token: u64) -> io::Result<File> {
+    let lock = File::create(directory.join(".lock"))?;
+    lock.lock()?;
+    let stored = unless_missing(fs::read_to_string(directory.join(".token")))?;
+    let highest: u64 = stored.map_or(Ok(0), |text| text.parse()).map_err(io::Error::other)?;
+    if token < highest {
+        return Err(io::Error::other(format!("the token {token} is stale: {highest} has written already")));
+    }
+    if token > highest {
+        fs::write(directory.join(".token.new"), token.to_string())?;
+        fs::rename(directory.join(".token.new"), directory.join(".token"))?;
+    }
+    Ok(lock)
+}
+
+fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

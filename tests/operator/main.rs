@@ -1,0 +1,22 @@
+//! Controllers, probes, metrics and fencing, on a real API server.
+
+mod checks;
+mod copy;
+mod events;
+#[path = "../../examples/operator/main.rs"]
+#[allow(dead_code, reason = "its `main` is the example's")]
+mod example;
+mod fence;
+#[path = "../../examples/hooks.rs"]
+mod hooks_example;
+mod maps;
+mod metrics;
+mod preparing;
+mod probes;
+mod replicas;
+#[path = "../cluster/scene.rs"]
+#[allow(dead_code, reason = "the other test binary uses the rest")]
+mod scene;
+mod warm;
+mod watchdog;
+mod web;
