@@ -13,12 +13,12 @@ const fn also_in_model(bug: Bug) -> Bug {
 pub const BUGS: &[Bug] = &[
     // Leading.
     bug("deadline-from-reply", "observe.rs", "self.on_renewed(step, sent)", "let now = step.now; self.on_renewed(step, now)"),
-    also_in_model(bug(
+    bug(
         "late-acquisition-counts",
         "observe.rs",
         "self.on_acquired(step, record, sent)",
         "let now = step.now; self.on_acquired(step, record, now)",
-    )),
+    ),
     bug(
         "late-reply-revives",
         "observe.rs",

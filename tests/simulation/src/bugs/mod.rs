@@ -104,7 +104,10 @@ fn copy() -> Outcome<PathBuf> {
     for file in files() {
         fs::write(copy.join("src/machine").join(file), planted(file)?)?;
     }
-    fs::write(copy.join("src/machine/mod.rs"), planted("mod.rs")? + SWITCH)?;
+    fs::write(
+        copy.join("src/machine/mod.rs"),
+        format!("#![allow(unused_parens)]\n{}{SWITCH}", planted("mod.rs")?),
+    )?;
     // Under another version, the copy shares the built dependencies and overwrites nothing of the original's.
     let manifest = copy.join("tests/simulation/Cargo.toml");
     let text =

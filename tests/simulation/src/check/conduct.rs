@@ -126,6 +126,16 @@ impl Conduct {
                 require!(caused, NoLossWithoutCause, "{name} lets its deadline pass");
             }
             Action::Stop(_) | Action::Force | Action::Abort { .. } => {
+                let blames_others = matches!(
+                    action,
+                    Action::Stop(Reason::LeaseDeleted | Reason::LeaseCleared | Reason::LeaseTaken)
+                );
+                let caused = ledger.stints[term.stint].ended.is_some() || ledger.restored;
+                require!(
+                    caused || !blames_others,
+                    NoLossWithoutCause,
+                    "{name} stops although it holds the Lease"
+                );
                 let step = [matches!(action, Action::Force), matches!(action, Action::Abort { .. })];
                 let expected = [self.escalation == 1, self.escalation == 2];
                 require!(

@@ -39,19 +39,19 @@ pub enum Limit {
     Restored,
 }
 
-/// Judges the term that `pid` has just begun against every other.
+/// Judges the term that `pid` has just begun against every other. Two of client-go's are not our concern.
 pub fn check_begin(ledger: &Ledger, now: Duration, pid: Pid, limits: &mut Vec<Limit>) -> Verdict {
     let Some((new, others)) = ledger.terms.split_last() else { return Ok(()) };
     require!(new.stint < ledger.stints.len(), OneWorker, "{} works, and has never held the Lease", new.name);
     for other in others {
         // A reply can be so late that the term that begins last is not the one that acquired last.
         let (earlier, later) = if other.stint <= new.stint { (other, new) } else { (new, other) };
-        let both_ours = ledger.processes[pid].is_ours() && ledger.processes[other.pid].is_ours();
-        if other.gone.is_none() {
+        let ours = [pid, other.pid].map(|pid| ledger.processes[pid].is_ours());
+        if other.gone.is_none() && ours.contains(&true) {
             let limit = excuse(ledger, now, earlier, later).filter(|_| other.pid != pid);
             require!(limit.is_some(), OneWorker, "{} begins while {} works", new.name, other.name);
             limits.extend(limit);
-        } else if both_ours && new.token <= other.token {
+        } else if ours == [true; 2] && new.token <= other.token {
             let limit = match earlier == new {
                 true => excuse(ledger, now, earlier, later),
                 false => edited_between(

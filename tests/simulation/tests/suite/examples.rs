@@ -86,6 +86,9 @@ examples! {
     /// A client-go leader that is cut off tries to release before it stops, and outlasts its lease.
     limit_client_go_stops_late(ClientGoStopsLate) =
         beside_client_go(Kind::ClientGo).with(A, |node| node.work = Work::STUCK).cut_off(AT, A, secs(30));
+    /// A client-go leader whose wall clock stands still renews with the same record, so its lease runs out.
+    limit_client_go_clock_stops(ClientGoStopsLate) =
+        beside_client_go(Kind::ClientGo).incident(AT, A, Incident::WallStandsStill).edit(secs(25), Edit::Label);
     /// A client-go holder that a third party clears looks as if it had released.
     limit_client_go_cleared(ClientGoCleared) = beside_client_go(Kind::ClientGo).edit(AT, Edit::ClearHolder);
     /// client-go takes a deleted Lease before its holder can write it back.
