@@ -117,6 +117,7 @@ pub struct Machine {
     /// There is one for as long as there is work, also after a loss.
     term: Option<Term>,
     closing: Option<Closing>,
+    /// A hook was skipped, so there is no release until another term has begun.
     left_to_expire: bool,
 }
 

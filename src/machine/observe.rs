@@ -132,6 +132,7 @@ impl Machine {
         let held_by_us = record.holder().map(|holder| holder == me);
         if held_by_us == Some(false) {
             self.candidacy.on_other_leader();
+            self.left_to_expire = false;
         }
         if !self.is_untouched_by_others(&record) {
             self.on_displaced(step);
@@ -192,6 +193,7 @@ impl Machine {
         let safe = step.now < valid_until && step.now >= self.holds.accounted_for_at();
         if safe && self.candidacy.obstacle(step).is_none() {
             self.term = Some(Term::new(step.now, valid_until));
+            self.left_to_expire = false;
             let gap = step.now.since(self.free_since);
             step.act(Action::Begin { token: record.version.unwrap_or_default(), valid_until, gap });
         }

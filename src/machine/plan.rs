@@ -171,7 +171,6 @@ impl Machine {
                     self.serial.0 += 1;
                     self.claim = Some(Claim::new(self.serial, transitions, self.acquire_times.next(step)));
                     self.free_since = self.holds.free_at(&me);
-                    self.left_to_expire = false;
                 }
                 self.unsettled_acquires = self.unsettled_acquires.saturating_add(1);
                 self.hold(step, Record { successor: None, step_down: None, ..base })
