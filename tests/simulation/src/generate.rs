@@ -28,7 +28,9 @@ pub fn scenario(seed: u64) -> Scenario {
         node.fast_permille = dice.pick(&[0, some, drift]);
     }
     let found = dice.found();
-    let script = dice.script(nodes.len(), timings.lease_duration);
+    let mut script = dice.script(nodes.len(), timings.lease_duration);
+    // That makes client-go's renewals invisible to everybody: a limit with an example of its own.
+    script.retain(|(_, act)| !matches!(act, Act::To(id, Incident::WallStandsStill) if nodes[*id].kind == Kind::ClientGo));
     Scenario { seed, latency: dice.span(ms(1), ms(60)), found, nodes, script }
 }
 

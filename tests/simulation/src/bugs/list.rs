@@ -48,6 +48,7 @@ pub const BUGS: &[Bug] = &[
         "if term.ending.is_some() && self.view.seen.names(&self.settings.identity) { Some(Intent::Release) } else { due.then_some(Intent::Renew) }",
     )),
     bug("release-without-hook", "mod.rs", "self.left_to_expire = true", ""),
+    bug("hook-forgotten-on-acquiring", "plan.rs", "self.serial.0 += 1", "self.left_to_expire = false; self.serial.0 += 1"),
     bug("no-release", "closing.rs", "self.owes_release(step)", "false"),
     bug("acquisition-left-in-flight", "plan.rs", "self.unsettled_acquires > 0", "false"),
     // Writing.
@@ -113,5 +114,6 @@ pub const BUGS: &[Bug] = &[
         "held.and_then(|record| record.mark.as_ref()?.content())",
     ),
     bug("crash-loop-goes-first", "observe.rs", "self.candidacy.stand_aside(until)", "_ = until"),
+    bug("crash-loop-jumps-the-line", "plan.rs", "provable(self.view.seen.record(), self.settings.proof.as_ref()).is_none()", "true"),
     bug("no-crash-takeover", "takeover.rs", "self.dead = Some(process)", "_ = process"),
 ];

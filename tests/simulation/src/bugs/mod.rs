@@ -149,7 +149,8 @@ fn build(copy: &Path) -> Outcome<PathBuf> {
 /// The first test to fail with `bug` switched on, and the rule that it names, if it names one.
 fn first_failure(suite: &Path, bug: &str, filters: &[&str]) -> Outcome<Option<String>> {
     for filter in filters {
-        let output = Command::new(suite).arg(filter).env("SEEDED_BUG", bug).output()?;
+        let settings = [("SEEDED_BUG", bug), ("PROPTEST_MAX_SHRINK_ITERS", "0"), ("RUST_BACKTRACE", "0")];
+        let output = Command::new(suite).arg(filter).envs(settings).output()?;
         let text = String::from_utf8_lossy(&output.stdout);
         if !output.status.success() {
             let test = text.lines().find_map(|line| line.strip_prefix("test ")?.strip_suffix(" ... FAILED"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Verdict, ledger::Ledger, limits::AFTER_WAKING, require};
 use crate::{
     fact::{Fact, Pid},
-    machine::{Action, Input, Instant, Reason, Request},
+    machine::{Action, Input, Instant, Reason, Reply, Request, WatchEvent},
     scenario::{ms, secs},
 };
 
@@ -17,7 +17,7 @@ pub struct Conduct {
     ready: bool,
     /// After a signal for ever, after preStop for five minutes.
     leaving_until: Duration,
-    /// A hook was skipped, so the term must not be released.
+    /// A hook was skipped, so nothing may be released until another term has begun.
     abandoned: bool,
     valid_until: Instant,
     /// How far the stop of this term has come.
@@ -49,6 +49,13 @@ impl Conduct {
                     self.leaving_until.max(ledger.processes[pid].clock.after(now, secs(300)));
             }
             Fact::Told { input: Input::WorkAbandoned, .. } => self.abandoned = true,
+            Fact::Told {
+                input: Input::Reply(_, Reply::Found(record)) | Input::Watch(_, WatchEvent::Changed(record)),
+                ..
+            } => {
+                self.abandoned &=
+                    record.holder().is_none_or(|holder| *holder == ledger.processes[pid].identity)
+            }
             Fact::Did(_, Action::Send(_, request, _)) => {
                 return self.check_request(ledger, pid, now, request);
             }
@@ -82,7 +89,6 @@ impl Conduct {
                 "{name} renews a lost term"
             );
             require!(term.is_some() || (self.is_willing(now)), OnlyTheWillingLead, "{name} acquires");
-            self.abandoned = false;
         } else if record.holder().is_none() {
             let own = record.current_mark().is_some_and(|mark| mark.holder == process.identity);
             require!(!(own && self.abandoned), ReleaseFollowsWork, "{name} releases without its hook");
@@ -105,7 +111,7 @@ impl Conduct {
                 if matches!(action, Action::Begin { .. }) {
                     require!(self.is_willing(now), OnlyTheWillingLead, "{name} begins");
                     require!(instant < valid_until, EndedStaysEnded, "{name} begins a term that is over");
-                    self.escalation = 0;
+                    (self.escalation, self.abandoned) = (0, false);
                 } else {
                     require!(
                         term.lost.is_none() && instant < self.valid_until,

@@ -120,6 +120,18 @@ fn clocks_that_differ_by_more_than_the_promise_allows_break_it() {
 }
 
 #[test]
+fn beside_client_go_less_drift_is_allowed_since_it_misses_a_renewal_in_the_same_second() {
+    let with_drift = |fast_permille| {
+        let scenario = beside_client_go(Kind::Ours)
+            .with(A, |node| (node.work, node.timings.retry_period) = (Work::STUCK, ms(990)))
+            .with(B, |node| (node.starts, node.timings.retry_period) = (Some(ms(10)), ms(10)))
+            .with(B, |node| node.fast_permille = fast_permille);
+        play(&scenario.cut_off(secs(1), A, secs(20))).violation.map(|violation| violation.rule)
+    };
+    assert_eq!((with_drift(153), with_drift(165)), (None, Some(Rule::OneWorker)));
+}
+
+#[test]
 fn after_a_restore_the_candidates_accept_the_older_record_and_settle() {
     let scenario = ours(3)
         .edit(secs(3), Edit::Snapshot)

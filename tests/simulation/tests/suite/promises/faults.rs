@@ -67,6 +67,16 @@ proptest! {
     }
 
     #[test]
+    fn a_skipped_hook_forbids_the_release_also_once_the_next_acquisition_is_out(scenario in seeded(2), at in settled()) {
+        let scenario = scenario
+            .with(A, |node| node.work = Work { hooked: true, ..Work::draining(secs(60)) })
+            .incident(at, A, Incident::End(Reason::WorkStalled))
+            .weather(at + ms(900), A, Traffic::Writes, Fate::Lost, ms(200))
+            .incident(at + ms(1200), A, Incident::Sigterm);
+        expect(&scenario, |report| leaders(report) == [A, B] && gap(report) > secs(12));
+    }
+
+    #[test]
     fn a_silently_dead_watch_costs_at_most_three_retry_periods(
         scenario in seeded(2), at in settled(), later in millis(0..20_000),
     ) {

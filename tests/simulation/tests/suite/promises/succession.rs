@@ -52,7 +52,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(cases(4))]
+    #![proptest_config(ProptestConfig { max_shrink_iters: 0, ..cases(4) })]
 
     #[test]
     fn a_hundred_standbys_write_little_and_do_not_race_the_successor(seed: u64) {
