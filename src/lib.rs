@@ -83,6 +83,8 @@ pub use crate::{
 
 #[cfg(doctest)]
 mod guides {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
     #[doc = include_str!("../docs/controllers.md")]
     mod controllers {}
     #[doc = include_str!("../docs/migrating.md")]
