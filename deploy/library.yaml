@@ -24,6 +24,8 @@ spec:
       containers:
         - name: controller
           image: my-controller:1
+          resources:
+            requests: { cpu: 50m } # Without a request, a busy node runs this pod last.
           lifecycle:
             preStop: # Optional: SIGTERM alone hands over just as fast.
               exec:

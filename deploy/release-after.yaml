@@ -36,6 +36,8 @@ spec:
       containers:
         - name: operator
           image: my-operator:1
+          resources:
+            requests: { cpu: 50m } # Without a request, a busy node runs this pod last.
           command: [/handover/kube-handover, release-after, --lease=operator, --]
           args: # The image's own entry point and flags.
             - /operator

@@ -24,6 +24,8 @@ spec:
       containers:
         - name: worker
           image: my-worker:1
+          resources:
+            requests: { cpu: 50m } # Without a request, a busy node runs this pod last.
           command:
             - /kube-handover
             - run

@@ -70,6 +70,10 @@ impl App {
     }
 
     pub fn start(&self) {
+        // A deleted pod takes its log along, so this is what explains a failure. It ends with the node.
+        let history = std::fs::File::create(format!("{}.log", self.namespace)).unwrap();
+        #[expect(clippy::zombie_processes)]
+        self.handover("status").arg("--watch").stdout(history).spawn().unwrap();
         self.create(&self.deployment);
         self.settle();
     }
@@ -83,8 +87,13 @@ impl App {
     }
 
     pub fn step_down(&self) {
-        let args = ["step-down", &self.deployment.name_any(), "-n", &self.namespace];
-        run(Command::new(crate::executable()).args(args), "");
+        run(&mut self.handover("step-down"), "");
+    }
+
+    fn handover(&self, subcommand: &str) -> Command {
+        let mut handover = Command::new(crate::executable());
+        handover.args([subcommand, &self.deployment.name_any(), "-n", &self.namespace]);
+        handover
     }
 
     /// Waits until exactly the wanted pods are there and ready, and one of them works.

@@ -45,6 +45,8 @@ nest_cgroups() {
     mkdir "$root/$name/$cgroup"
   done </proc/self/cgroup
   cp $root/cpuset/cpuset.{cpus,mems} "$root/cpuset/$cgroup/"
+  # By default all pods together would weigh as much as one other process on a busy host.
+  echo $((20 * 1024)) >"$(echo $root/*/"$cgroup"/cpu.shares)"
 }
 
 # With no kube-proxy, the `kubernetes` Service's address simply belongs to the node.
