@@ -110,8 +110,12 @@ impl Stats {
             _ => {}
         }
         if let Some(reason) = problem(entry) {
-            *self.problems.entry(reason).or_default() += 1;
+            self.count_problem(reason);
         }
+    }
+
+    pub(crate) fn count_problem(&mut self, reason: Reason) {
+        *self.problems.entry(reason).or_default() += 1;
     }
 }
 

@@ -18,6 +18,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use axum::{Json, Router, routing::get};
 use clap::{ArgAction, Parser};
+use futures::{FutureExt, TryFutureExt};
 use kube::{
     CustomResourceExt, ResourceExt,
     runtime::{controller::Action, reflector::Store},
@@ -85,14 +86,13 @@ pub async fn run(settings: Settings) -> Result<(), BoxError> {
     // Both servers run on every replica, and until after the release.
     let done = CancellationToken::new();
     let http = axum::serve(TcpListener::bind(settings.http).await?, api.fallback_service(election.probes()));
-    let servers = tokio::spawn(futures::future::try_join(
+    let servers = futures::future::try_join(
         http.with_graceful_shutdown(done.clone().cancelled_owned()).into_future(),
         webhook::serve(settings.webhook, settings.certificates, done.clone()),
-    ));
-    let elected = election.serve().await;
-    done.cancel();
-    servers.await??;
-    Ok(elected?)
+    );
+    let elected = election.serve().inspect(|_| done.cancel());
+    tokio::try_join!(elected.err_into::<BoxError>(), servers.err_into())?;
+    Ok(())
 }
 
 /// A standby can answer as well, since its cache is current.

@@ -39,6 +39,7 @@ pub async fn serve(
     let Some(config) = done.run_until_cancelled(tls_config(certificates.as_deref())).await else {
         return Ok(());
     };
+    let config = config.map_err(|error| format!("cannot load the webhook's certificate: {error}"));
     let listener = TlsListener {
         acceptor: Arc::new(config.map_err(io::Error::other)?).into(),
         tcp: TcpListener::bind(address).await?,

@@ -1,14 +1,11 @@
 //! The way to the API server for the work's own requests. It shares no connection with the elector.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use kube::{Client, Config};
 
 use super::{build_client, pool::Pool};
 use crate::{BoxError, machine::Connection};
-
-/// Below the 90 s after which kube's pool drops an idle connection.
-const WARMING_PERIOD: Duration = Duration::from_secs(60);
 
 pub(crate) struct Upstream {
     pub namespace: String,
@@ -43,7 +40,10 @@ impl Upstream {
     }
 
     /// Keeps a connection open, since a term's first write would take ten times as long without one.
+    #[cfg(feature = "controller")]
     pub async fn keep_warm(self: Arc<Self>) {
+        /// Below the 90 s after which kube's pool drops an idle connection.
+        const WARMING_PERIOD: std::time::Duration = std::time::Duration::from_secs(60);
         while self.pool.is_some() {
             let next = tokio::time::sleep(WARMING_PERIOD);
             if let Ok(client) = self.client().await {

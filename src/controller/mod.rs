@@ -24,7 +24,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use self::reconciler::Reconciler;
 pub(crate) use self::standby::Crew;
 use crate::{
-    Check, ConfigError, Hook, Term,
+    Check, ConfigError, Hook, Reason, Term,
     error::{Invalid, with_causes},
 };
 
@@ -116,11 +116,14 @@ where
     {
         let (Self { controller, workers, barrier }, name) = (self, short_name::<K>());
         let error_policy = Arc::new(error_policy);
-        let attempt = move |object: Arc<K>, term| {
+        let attempt = move |object: Arc<K>, term: Term| {
             let (error_policy, context) = (error_policy.clone(), context.clone());
+            let tally = term.gate().supplies.tally.clone();
             let reconciling = reconcile(object.clone(), context.clone(), term);
             let recover = move |error| {
-                let (reason, cause) = (crate::Reason::ReconcileFailed.as_str(), with_causes(&error));
+                tally.update(|stats| stats.count_problem(Reason::ReconcileFailed));
+                // Not through the journal: there it would lose its span, and could crowd out the election's lines.
+                let (reason, cause) = (Reason::ReconcileFailed.as_str(), with_causes(&error));
                 tracing::warn!(target: "kube_handover", reason, error = cause, "a reconcile has failed");
                 error_policy(object, &error, context)
             };

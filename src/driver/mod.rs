@@ -192,6 +192,8 @@ impl Drop for Driver {
         if self.machine.summary().reason != Reason::Stopped {
             self.board.died.cancel();
             self.terms.orphan();
+            let text = "the elector has ended unexpectedly: cancelling the work".into();
+            self.journal.record(Entry::Warning(Reason::ElectorDied, text));
         }
         self.board.close();
     }

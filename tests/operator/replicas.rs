@@ -206,6 +206,17 @@ async fn a_leader_that_hangs_on_a_dead_disk_gives_way() {
 }
 
 #[tokio::test]
+async fn a_webhook_that_cannot_start_ends_the_operator() {
+    let site = Site::new().await;
+    for name in ["tls.crt", "tls.key"] {
+        fs::write(site.path(name), "not a certificate").unwrap();
+    }
+    let mut pod = site.start("a", &["--certificates", site.namespace.directory().to_str().unwrap()]);
+    assert_eq!(pod.process.exited().await.code(), Some(1));
+    assert_eq!(pod.process.count("cannot load the webhook's certificate"), 1);
+}
+
+#[tokio::test]
 async fn without_leader_election_it_works_all_the_same() {
     let site = Site::new().await;
     let mut pod = site.start("a", &["--leader-elect=false"]);

@@ -139,7 +139,9 @@ async fn an_error_goes_to_the_error_policy_and_leaves_the_term_alone() {
     fill(&scene, 1).await;
     let mut a = Replica::start(scene.candidate("a"), 1, async |_, _| Err(io::Error::other("not yet")));
     a.begins(3).await;
-    assert_eq!(a.candidate.leadership.stats().gaps().count(), 1);
+    let stats = a.candidate.leadership.stats();
+    assert_eq!(stats.gaps().count(), 1);
+    assert!(stats.problems().any(|(reason, count)| reason == Reason::ReconcileFailed && count >= 2));
     a.candidate.stop().await.unwrap();
 }
 
