@@ -119,7 +119,12 @@ impl LeaseApi {
         connection: Connection,
     ) -> Result<http::Response<Body>, Failure> {
         let client = pool.client(connection).await.map_err(|error| response::no_client(error.as_ref()))?;
+        let sent = std::time::Instant::now();
         let response = slot.during(client.send(http)).await.map_err(|error| response::no_response(&error))?;
+        // A proxy before a dead API server answers too, and a new connection may reach another.
+        if !response.status().is_server_error() {
+            pool.answered(sent);
+        }
         if response.status() == http::StatusCode::UNAUTHORIZED {
             self.link.reload_credentials();
         }

@@ -16,9 +16,14 @@ use crate::{BoxError, machine::Connection, sync::lock};
 
 /// So many prompt requests run at once. It bounds the connections of a process with many Leases.
 const SLOTS: usize = 32;
+/// Events trickle out, so that those of many Leases do not crowd out the rest of a handover.
+const SLOTS_FOR_EVENTS: usize = 1;
 /// A request that takes longer gives up its slot, so that hung requests cannot hold up the rest.
 const SLOT_TIME: Duration = Duration::from_millis(500);
-/// A client this young has only connections that are as good as new.
+/// Each request that takes over a slot opens a connection, which slows a struggling server further.
+/// So the time grows with the number of requests that are overdue, up to this.
+const LONGEST_SLOT_TIME: Duration = Duration::from_secs(2);
+/// A client that was built or answered this recently offers a connection that is as good as new.
 const YOUNG: Duration = Duration::from_millis(200);
 
 pub(crate) struct Link {
@@ -43,7 +48,8 @@ impl Link {
 
     fn with(connect: Connect) -> Self {
         let pool = || Pool::new(connect.clone());
-        Self { requests: pool(), watches: pool(), events: pool() }
+        let events = Pool { slots: Semaphore::new(SLOTS_FOR_EVENTS), ..pool() };
+        Self { requests: pool(), watches: pool(), events }
     }
 
     /// Sends everything through a client that exists already.
@@ -90,11 +96,14 @@ pub(crate) struct Pool {
     current: Mutex<Option<Built>>,
     building: tokio::sync::Mutex<()>,
     slots: Semaphore,
+    /// Each request that has outlasted its slot holds a clone.
+    overdue: Arc<()>,
 }
 
 struct Built {
     client: Client,
     at: Instant,
+    proven: Instant,
     refused: bool,
 }
 
@@ -105,11 +114,20 @@ impl Pool {
             current: Mutex::default(),
             building: Default::default(),
             slots: Semaphore::new(SLOTS),
+            overdue: Arc::default(),
         }
     }
 
     pub async fn slot(&self) -> Slot<'_> {
-        Slot { _permit: self.slots.acquire().await.ok() }
+        Slot { _permit: self.slots.acquire().await.ok(), overdue: &self.overdue }
+    }
+
+    /// A request that was sent at `sent` has its answer. Replacing the client for another request that is
+    /// slow would then only cost every Lease its warm connections.
+    pub fn answered(&self, sent: Instant) {
+        if let Some(built) = lock(&self.current).as_mut().filter(|built| built.at <= sent) {
+            built.proven = Instant::now();
+        }
     }
 
     pub async fn client(&self, connection: Connection) -> Result<Client, BoxError> {
@@ -126,7 +144,8 @@ impl Pool {
         let mut current = lock(&self.current);
         match built {
             Ok(client) => {
-                Ok(current.insert(Built { client, at: Instant::now(), refused: false }).client.clone())
+                let at = Instant::now();
+                Ok(current.insert(Built { client, at, proven: at, refused: false }).client.clone())
             }
             Err(error) => current.as_ref().map(|old| old.client.clone()).ok_or(error),
         }
@@ -136,22 +155,80 @@ impl Pool {
         let current = lock(&self.current);
         let built = current.as_ref().filter(|built| !built.refused)?;
         let expired = built.client.valid_until().is_some_and(|until| until <= jiff::Timestamp::now());
-        (!expired && (connection == Connection::Warm || built.at.elapsed() < YOUNG))
+        (!expired && (connection == Connection::Warm || built.proven.elapsed() < YOUNG))
             .then(|| built.client.clone())
     }
 }
 
 pub(crate) struct Slot<'a> {
     _permit: Option<SemaphorePermit<'a>>,
+    overdue: &'a Arc<()>,
 }
 
 impl Slot<'_> {
     pub async fn during<T>(self, request: impl Future<Output = T>) -> T {
         let mut request = pin!(request);
-        if let Ok(output) = tokio::time::timeout(SLOT_TIME, &mut request).await {
+        let rounds = (Arc::strong_count(self.overdue) - 1) / SLOTS;
+        let time = SLOT_TIME.saturating_mul(1 + rounds as u32).min(LONGEST_SLOT_TIME);
+        if let Ok(output) = tokio::time::timeout(time, &mut request).await {
             return output;
         }
+        let _overdue = self.overdue.clone();
         drop(self);
         request.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    /// A pool, and how many clients it has built.
+    fn pool() -> (Arc<Pool>, Arc<AtomicUsize>) {
+        let built = Arc::new(AtomicUsize::new(0));
+        let counter = built.clone();
+        let connect = move || {
+            counter.fetch_add(1, Relaxed);
+            let silent = |_| std::future::pending::<Result<http::Response<kube::client::Body>, BoxError>>();
+            Ok(Client::new(tower::service_fn(silent), "default"))
+        };
+        (Arc::new(Pool::new(Arc::new(connect))), built)
+    }
+
+    #[tokio::test]
+    async fn only_its_own_answer_keeps_a_client_from_being_replaced() {
+        let (pool, built) = pool();
+        let on_an_earlier_client = Instant::now();
+        pool.client(Connection::Warm).await.unwrap();
+        tokio::time::sleep(YOUNG).await;
+        pool.answered(on_an_earlier_client);
+        pool.client(Connection::New).await.unwrap();
+        assert_eq!(built.load(Relaxed), 2);
+
+        tokio::time::sleep(YOUNG).await;
+        assert!(pool.usable(Connection::New).is_none());
+        let sent = Instant::now();
+        pool.answered(sent);
+        assert!(lock(&pool.current).as_ref().is_some_and(|built| built.proven >= sent));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn requests_to_a_silent_server_go_out_ever_more_slowly_but_never_stop() {
+        let (pool, _) = pool();
+        let sent = Arc::new(AtomicUsize::new(0));
+        for _ in 0..1000 {
+            let (pool, sent) = (pool.clone(), sent.clone());
+            tokio::spawn(async move {
+                let slot = pool.slot().await;
+                sent.fetch_add(1, Relaxed);
+                slot.during(std::future::pending::<()>()).await;
+            });
+        }
+        tokio::time::sleep(Duration::from_millis(10_250)).await;
+        let before = sent.load(Relaxed);
+        tokio::time::sleep(LONGEST_SLOT_TIME).await;
+        assert_eq!(sent.load(Relaxed) - before, SLOTS);
     }
 }
