@@ -128,7 +128,7 @@ impl Scenario {
     /// The stage, samples and Leases of a contender that hands over in milliseconds. None if it has no samples.
     fn size(self) -> Option<(Stage, usize, usize)> {
         Some(match self {
-            Self::Sigterm => (Stage::LeaseDurations, 300, 5),
+            Self::Sigterm => (Stage::LeaseDurations, 200, 4),
             Self::Lease60 => (Stage::LeaseDurations, 100, 6),
             Self::Lease180 => (Stage::LeaseDurations, 100, 2),
             Self::Prestop | Self::CrashTakeover | Self::DeadSuccessor | Self::Standbys10 => {

@@ -8,8 +8,8 @@ use tokio::{
 };
 
 /// Whatever takes longer is waiting on a timer or the network, and is in nobody's way.
-const LONGEST_TURN: Duration = Duration::from_millis(120);
-/// For what follows an action, such as the new leader's Event or a new standby's hint.
+const LONGEST_TURN: Duration = Duration::from_millis(150);
+/// For what follows an action, such as a new standby's hint.
 const AFTERMATH: Duration = Duration::from_millis(12);
 
 #[derive(Default)]
