@@ -27,9 +27,10 @@ pub async fn main() -> Result<(), BoxError> {
     Election::new(kube::Config::infer().await?, "hooks-example")
         // No successor starts until this has ended. It also runs on a loss, with no API server.
         .hook(Hook::before_release("remove-flag", Duration::from_secs(1), async |_| Ok(remove_flag().await?)))
-        // This adds nothing to the gap.
-        .hook(Hook::after_release("report", Duration::from_secs(5), async |why| {
-            println!("the term has ended: {why}");
+        // This adds nothing to the gap. It runs even after a freeze that has outlasted the Lease.
+        .hook(Hook::after_release("report", Duration::from_secs(5), async |ending| {
+            remove_flag().await?;
+            println!("the term has ended: {}", ending.reason());
             Ok(())
         }))
         .run(async |term| {

@@ -87,8 +87,7 @@ pub(crate) enum Invalid {
 }
 
 /// A hook that failed, panicked or ran out of time.
-#[derive(Debug, thiserror::Error)]
-#[error("the hook {name:?} {problem}")]
+#[derive(Debug)]
 pub struct HookError {
     pub(crate) name: String,
     pub(crate) problem: HookProblem,
@@ -102,6 +101,23 @@ pub(crate) enum HookProblem {
     Panicked(String),
     #[error("was cancelled after {0:.1?}")]
     TimedOut(Duration),
+    #[error("was skipped: the Lease has run out, and a successor may be working")]
+    TooLate,
+}
+
+impl fmt::Display for HookError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "the hook {:?} {}", self.name, self.problem)
+    }
+}
+
+impl std::error::Error for HookError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match &self.problem {
+            HookProblem::Failed(error) => Some(error.as_ref()),
+            _ => None,
+        }
+    }
 }
 
 impl HookError {
@@ -115,7 +131,7 @@ impl HookError {
         match self.problem {
             HookProblem::Failed(_) => Reason::HookFailed,
             HookProblem::Panicked(_) => Reason::HookPanicked,
-            HookProblem::TimedOut(_) => Reason::HookTimedOut,
+            HookProblem::TimedOut(_) | HookProblem::TooLate => Reason::HookTimedOut,
         }
     }
 }

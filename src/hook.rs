@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    BoxError, HookError, Reason, Term,
+    BoxError, HookError, Reason, Term, Token,
     driver::Gate,
     error::{HookProblem, panic_message},
 };
@@ -22,8 +22,8 @@ use crate::{
 /// use std::time::Duration;
 /// use kube_handover::Hook;
 ///
-/// let hook = Hook::before_release("checkpoint", Duration::from_secs(2), |why| async move {
-///     tokio::fs::write("/data/last-term", why.as_str()).await?;
+/// let hook = Hook::before_release("checkpoint", Duration::from_secs(2), |ending| async move {
+///     tokio::fs::write("/data/last-term", ending.reason().as_str()).await?;
 ///     Ok(())
 /// });
 /// ```
@@ -33,6 +33,29 @@ pub struct Hook {
     pub(crate) budget: Duration,
     pub(crate) stage: Stage,
     action: Action,
+}
+
+/// What a hook is told about the term that is ending.
+#[derive(Clone, Debug)]
+pub struct Ending {
+    reason: Reason,
+    token: Token,
+}
+
+impl Ending {
+    fn of(gate: &Gate) -> Self {
+        Self { reason: gate.ending().unwrap_or(Reason::WorkFinished), token: Token::of(gate) }
+    }
+
+    /// Why the term began to end.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// The term's token, for a last write to a store that is fenced with it.
+    pub fn token(&self) -> Token {
+        self.token
+    }
 }
 
 type Action = Arc<dyn Fn(&Arc<Gate>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
@@ -68,20 +91,21 @@ impl Hook {
     /// A hook that counts as leader work: no successor starts until it has ended.
     ///
     /// If it blocks its thread and cannot be cancelled, the Lease is not released, and the process ends.
+    /// It is skipped if the process was frozen until a successor may be working. So whatever must be undone
+    /// even then also needs a hook [after the release](Self::after_release), which always runs.
     pub fn before_release<F, Fut>(name: impl Into<String>, budget: Duration, action: F) -> Self
     where
-        F: Fn(Reason) -> Fut + Send + Sync + 'static,
+        F: Fn(Ending) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        let action =
-            Arc::new(move |gate: &Arc<Gate>| action(gate.ending().unwrap_or(Reason::WorkFinished)).boxed());
+        let action = Arc::new(move |gate: &Arc<Gate>| action(Ending::of(gate)).boxed());
         Self { name: name.into().into(), budget, stage: Stage::BeforeRelease, action }
     }
 
     /// A hook that runs while the successor may be working already, and so adds nothing to the gap.
     pub fn after_release<F, Fut>(name: impl Into<String>, budget: Duration, action: F) -> Self
     where
-        F: Fn(Reason) -> Fut + Send + Sync + 'static,
+        F: Fn(Ending) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         Self { stage: Stage::AfterRelease, ..Self::before_release(name, budget, action) }
@@ -93,6 +117,12 @@ impl Hook {
         gate: Arc<Gate>,
         cut_off: impl Future<Output = ()>,
     ) -> (Duration, Result<(), HookError>) {
+        if self.stage == Stage::BeforeRelease && gate.has_expired() {
+            return (
+                Duration::ZERO,
+                Err(HookError { name: self.name.to_string(), problem: HookProblem::TooLate }),
+            );
+        }
         let (action, started) = (self.action.clone(), tokio::time::Instant::now());
         let mut task = AbortOnDropHandle::new(tokio::spawn(async move { action(&gate).await }));
         let ended = tokio::select! {

@@ -6,6 +6,7 @@ use crate::{Election, driver::LastResort};
 pub use crate::{
     api::{LeaseApi, build_client},
     names::LeaseName,
+    probes::without_secrets,
 };
 
 /// The pure protocol.

@@ -72,7 +72,7 @@ pub use crate::{
     election::{Election, WorkResult},
     error::{BoxError, ConfigError, Error, HookError},
     fence::FenceError,
-    hook::Hook,
+    hook::{Ending, Hook},
     leadership::Leadership,
     machine::Reason,
     probes::{Check, Health, Probes},

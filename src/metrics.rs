@@ -16,7 +16,7 @@ use crate::{Durations, Leadership, Reason, Stats, Status};
 /// It is a collector for a `prometheus-client` registry. For any other library, append its text to yours.
 ///
 /// ```
-/// let metrics = kube_handover::Election::disabled().metrics();
+/// let metrics = kube_handover::Election::without_cluster().metrics();
 /// assert!(metrics.to_string().contains("leader_election_master_status{name=\"disabled\"} 0"));
 ///
 /// let mut registry = prometheus_client::registry::Registry::default();

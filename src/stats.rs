@@ -20,7 +20,7 @@ const BOUNDS_MS: [u64; 16] =
 /// A candidate's counts and timings since it started, from [`Leadership::stats`](crate::Leadership::stats).
 ///
 /// ```
-/// let stats = kube_handover::Election::disabled().leadership().stats();
+/// let stats = kube_handover::Election::without_cluster().leadership().stats();
 /// println!("{} terms, the last after a gap of {:?}", stats.gaps().count(), stats.gaps().last());
 /// ```
 #[derive(Clone, Debug, Default)]

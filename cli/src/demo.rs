@@ -15,6 +15,11 @@ use crate::{
     text::print,
 };
 
+pub const EXAMPLES: &str = "\
+Examples:
+  kube-handover demo
+  kube-handover demo --kubeconfig staging.yaml -n scratch";
+
 /// Time for a new standby to warm its connection, as any real one has had.
 const SETTLE: Duration = Duration::from_millis(500);
 

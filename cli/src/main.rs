@@ -62,6 +62,7 @@ enum Command {
     /// Measure handovers on a cluster
     Bench(Box<bench::Args>),
     /// Show a handover beside the wait without one; needs no cluster
+    #[command(after_help = demo::EXAMPLES)]
     Demo,
     /// Print a shell completion script
     Completions(completions::Args),

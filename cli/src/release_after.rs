@@ -8,7 +8,7 @@ use futures::FutureExt;
 use kube_handover::internals::{
     LeaseName,
     machine::{
-        Record,
+        Record, TIME_TO_RELEASE,
         operator::{self, Program, Refusal},
     },
 };
@@ -26,7 +26,6 @@ use crate::{
 /// How long a silent API server can delay the program's start.
 const HEAD_START: Duration = Duration::from_secs(2);
 const RETRY_PERIOD: Duration = Duration::from_millis(300);
-const TIME_TO_RELEASE: Duration = Duration::from_millis(4500);
 /// A request that takes longer is given up in favour of a new connection.
 const ATTEMPT_LIMIT: Duration = Duration::from_millis(3500);
 const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";

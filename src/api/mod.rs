@@ -1,8 +1,8 @@
 //! Requests for one Lease. Nothing here retries or times out: those are the machine's decisions.
 
+mod credentials;
 mod pool;
 mod response;
-mod token_file;
 mod upstream;
 
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use futures::{Stream, StreamExt, future, stream};
 use http::{Method, header};
 use kube::client::Body;
 
-pub use self::token_file::build_client;
+pub use self::credentials::build_client;
 pub(crate) use self::{pool::Link, response::never_connected, upstream::Upstream};
 use crate::{
-    Error, Reason,
+    BoxError, Reason,
     machine::{Connection, Failure, Record, Reply, Request, Verb, WatchEvent},
     names::LeaseName,
 };
@@ -34,12 +34,12 @@ pub struct LeaseApi {
 impl LeaseApi {
     /// Builds clients on the current runtime. It sends no request.
     #[cfg(feature = "unstable-internals")]
-    pub async fn connect(config: kube::Config, lease: LeaseName) -> Result<Self, Error> {
+    pub async fn connect(config: kube::Config, lease: LeaseName) -> Result<Self, BoxError> {
         Self::over(Arc::new(Link::new(config)), lease).await
     }
 
-    pub(crate) async fn over(link: Arc<Link>, lease: LeaseName) -> Result<Self, Error> {
-        link.requests.client(Connection::Warm).await.map_err(Error::Client)?;
+    pub(crate) async fn over(link: Arc<Link>, lease: LeaseName) -> Result<Self, BoxError> {
+        link.requests.client(Connection::Warm).await?;
         Ok(Self { link, lease, queued: Arc::default() })
     }
 

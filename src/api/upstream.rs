@@ -34,7 +34,7 @@ impl Upstream {
 
     pub async fn client(&self) -> Result<Client, BoxError> {
         let pool = self.pool.as_ref().ok_or(
-            "Election::disabled() has no cluster: use Election::new(config, lease).enabled(false) instead",
+            "Election::without_cluster() has no cluster: use Election::new(config, lease).enabled(false) instead",
         )?;
         pool.client(Connection::Warm).await
     }

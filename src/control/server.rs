@@ -15,6 +15,7 @@ use tokio::{
 
 use super::{Accepted, Done, HandOver, Lines, Report, Request, SOCKET_PREFIX, peer};
 use crate::{
+    Reason,
     driver::{Board, Command},
     machine::Outcome,
     names::{LeaseName, random_key},
@@ -65,7 +66,9 @@ async fn serve(mut lines: Lines) -> io::Result<()> {
     };
     let mut handovers = Vec::new();
     for (lease, board) in lock(&ELECTIONS).iter().flatten().filter(|(lease, _)| is_wanted(lease)) {
-        if let Some(board) = board.upgrade() {
+        // A handle can keep the board of an election that is long over.
+        if let Some(board) = board.upgrade().filter(|board| board.snapshot.borrow().reason != Reason::Stopped)
+        {
             let (done, outcome) = oneshot::channel();
             board.send(Command::PreStop(done));
             handovers.push((lease.to_string(), outcome));

@@ -26,6 +26,8 @@ pub(crate) struct Supplies {
     pub tally: Tally,
     /// There are hooks before the work, so each gate begins closed.
     pub prepares: bool,
+    /// From the end of a term's validity until all its work has to be gone.
+    pub stop_window: Duration,
 }
 
 pub(crate) struct Gate {
@@ -51,6 +53,8 @@ pub(crate) struct Gate {
 struct State {
     /// `None` once it is over.
     valid_until: Option<Instant>,
+    /// The latest that `valid_until` has been.
+    deadline: Instant,
     ending: Option<Reason>,
     passes: usize,
     in_doubt: bool,
@@ -87,6 +91,7 @@ impl Gate {
             abort_at: watch::Sender::new(None),
             state: Mutex::new(State {
                 valid_until: Some(valid_until),
+                deadline: valid_until,
                 ending: None,
                 passes: 0,
                 in_doubt: false,
@@ -107,6 +112,11 @@ impl Gate {
     /// How long the term is valid without another renewal.
     pub fn time_left(&self) -> Duration {
         lock(&self.state).valid_until.map_or(Duration::ZERO, |until| self.clock.until(until))
+    }
+
+    /// Whether the time for stopping has passed too, as after a freeze. A successor may be working then.
+    pub fn has_expired(&self) -> bool {
+        self.clock.instant() >= lock(&self.state).deadline + self.supplies.stop_window
     }
 
     /// Admits new work, once the gate is open and unless the term is ending.
@@ -156,6 +166,7 @@ impl Gate {
     pub fn extend(&self, until: Instant) -> bool {
         let mut state = lock(&self.state);
         state.valid_until = state.is_valid(self.clock).then_some(until);
+        state.deadline = state.valid_until.unwrap_or(state.deadline);
         state.valid_until.is_some()
     }
 

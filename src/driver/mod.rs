@@ -189,7 +189,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        if self.machine.summary().reason != Reason::Stopped {
+        if self.machine.summary().reason == Reason::Stopped {
+            self.terms.settle();
+        } else {
             self.board.died.cancel();
             self.terms.orphan();
             let text = "the elector has ended unexpectedly: cancelling the work".into();

@@ -14,16 +14,17 @@ use crate::{
 pub(crate) struct Requests {
     /// `None` if the election is disabled.
     api: Option<LeaseApi>,
+    unopposed: Unopposed,
     tasks: HashMap<RequestId, AbortOnDropHandle<()>>,
 }
 
 impl Requests {
     pub fn new(api: Option<LeaseApi>) -> Self {
-        Self { api, tasks: HashMap::new() }
+        Self { api, unopposed: Unopposed::default(), tasks: HashMap::new() }
     }
 
     pub fn send(&mut self, board: &Arc<Board>, id: RequestId, request: Request, connection: Connection) {
-        let Some(api) = self.api.clone() else { return board.input(unopposed(id, request)) };
+        let Some(api) = self.api.clone() else { return board.input(self.unopposed.answer(id, request)) };
         self.tasks.retain(|_, task| !task.is_finished());
         let board = board.clone();
         let task = if request == Request::Watch {
@@ -49,14 +50,38 @@ impl Requests {
     }
 }
 
-/// The answer of a cluster in which there is nobody else.
-fn unopposed(id: RequestId, request: Request) -> Input {
-    match request {
-        Request::Watch => Input::Watch(id, WatchEvent::Opened),
-        Request::Get => Input::Reply(id, Reply::NotFound),
-        Request::Create(record) | Request::Update(record) => Input::Reply(
-            id,
-            Reply::Found(Record { uid: Some(Uid("local".into())), version: Some(Version(id.0)), ..record }),
-        ),
+/// A cluster in which there is nobody else.
+#[derive(Default)]
+struct Unopposed(Option<Record>);
+
+impl Unopposed {
+    fn answer(&mut self, id: RequestId, request: Request) -> Input {
+        match request {
+            Request::Watch => return Input::Watch(id, WatchEvent::Opened),
+            Request::Get => {}
+            Request::Create(record) | Request::Update(record) => {
+                self.0 =
+                    Some(Record { uid: Some(Uid("local".into())), version: Some(Version(id.0)), ..record });
+            }
+        }
+        Input::Reply(id, self.0.clone().map_or(Reply::NotFound, Reply::Found))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Were it to vanish, the candidate would wait out a lease of years for its own term.
+    #[test]
+    fn a_lease_that_was_written_is_found_again() {
+        let mut cluster = Unopposed::default();
+        assert_eq!(cluster.answer(RequestId(1), Request::Get), Input::Reply(RequestId(1), Reply::NotFound));
+        let Input::Reply(_, written) = cluster.answer(RequestId(2), Request::Create(Record::default()))
+        else {
+            panic!("no reply")
+        };
+        assert!(matches!(written, Reply::Found(_)));
+        assert_eq!(cluster.answer(RequestId(3), Request::Get), Input::Reply(RequestId(3), written));
     }
 }

@@ -193,8 +193,12 @@ mod tests {
         let identity = Identity::from("a");
         let journal =
             Journal::new(LeaseName::new("default", "worker").unwrap(), identity.clone(), Vec::new());
-        let supplies =
-            Supplies { upstream: Upstream::none().into(), tally: board.tally.clone(), prepares: false };
+        let supplies = Supplies {
+            upstream: Upstream::none().into(),
+            tally: board.tally.clone(),
+            prepares: false,
+            stop_window: Duration::ZERO,
+        };
         let mut terms = Terms::new(board, journal, custodian, LastResort::Wait);
         terms.begin(Gate::new(Version(1), identity, Clock::System, Instant(Duration::MAX), supplies.into()));
         let custody = custodies.try_recv().unwrap();

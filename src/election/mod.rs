@@ -25,7 +25,7 @@ use crate::{
     setbacks::OnFailure,
 };
 
-/// One candidate for one Lease.
+/// One candidate for one Lease. It is `Send` but not `Sync`: share its [`Leadership`] instead.
 ///
 /// ```no_run
 /// # async fn work(_: kube_handover::Term) {}
@@ -88,7 +88,7 @@ impl Election {
     /// An election with no Lease and no rival, for local development. It wins at once, and all else is the same.
     ///
     /// It knows no cluster, so [`Term::client`] does not work. For that, see [`enabled`](Self::enabled).
-    pub fn disabled() -> Self {
+    pub fn without_cluster() -> Self {
         Self::on(Backend::Disabled, "default".into(), "disabled".into())
     }
 
@@ -202,12 +202,12 @@ impl Election {
         Self { last_resort: LastResort::Abort(Box::new(callback)), ..self }
     }
 
-    /// Declares that all leader work dies with this process, so that a restarted container may release
+    /// With `true`, declares that all leader work dies with this process, so that a restarted container may release
     /// the Lease for its crashed predecessor. It needs Linux 5.14; elsewhere it logs that it is off.
     ///
     /// Do not declare it if the work starts processes or remote jobs that can outlive this one.
-    pub fn crash_takeover(self) -> Self {
-        Self { crash_takeover: true, ..self }
+    pub fn crash_takeover(self, crash_takeover: bool) -> Self {
+        Self { crash_takeover, ..self }
     }
 
     /// A handle for the rest of the process. It can be taken, and used, before the election runs.

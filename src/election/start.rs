@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// A disabled election has no rival, and its term must survive a breakpoint.
-const UNOPPOSED_PERIOD: Duration = Duration::from_secs(365 * 24 * 3600);
+const UNOPPOSED_DEADLINE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// An election under way. Dropping it shuts the election down in the background.
 pub(super) struct Running {
@@ -97,6 +97,7 @@ impl Election {
         let events = events
             .map(|(outbox, api)| outbox.send_on(&runtime, api, settings.identity.clone(), journal.clone()));
         let prepares = self.hooks.iter().any(|hook| hook.stage == Stage::BeforeWork);
+        let stop_window = settings.timings.stop_window();
         let machine =
             Machine::after_failures(settings, place.as_ref().map(failures::recall).unwrap_or_default());
         let (to_custodian, terms) = mpsc::unbounded_channel();
@@ -111,7 +112,7 @@ impl Election {
             clock,
             board: board.clone(),
             journal,
-            supplies: Arc::new(Supplies { upstream, tally: board.tally.clone(), prepares }),
+            supplies: Arc::new(Supplies { upstream, tally: board.tally.clone(), prepares, stop_window }),
             requests: Requests::new(api),
             custodian: to_custodian,
             last_resort: self.last_resort,
@@ -143,9 +144,9 @@ impl Election {
     fn settings(&self) -> std::io::Result<Settings> {
         let timings = match self.backend {
             Backend::Disabled => Timings {
-                lease_duration: UNOPPOSED_PERIOD * 3 + Duration::from_secs(1),
-                renew_deadline: UNOPPOSED_PERIOD * 2,
-                retry_period: UNOPPOSED_PERIOD,
+                lease_duration: UNOPPOSED_DEADLINE * 2,
+                renew_deadline: UNOPPOSED_DEADLINE,
+                retry_period: Timings::default().retry_period,
                 ..self.timings
             },
             _ => self.timings,
@@ -208,7 +209,7 @@ async fn connect(
 ) -> Result<Option<LeaseApi>, Error> {
     let connecting = AbortOnDropHandle::new(runtime.spawn(LeaseApi::over(link, lease.clone())));
     let connected = board.terminating.run_until_cancelled(connecting).await;
-    connected.map(|joined| joined.map_err(|error| Error::Client(error.into()))?).transpose()
+    connected.map(|joined| joined?).transpose().map_err(Error::Client)
 }
 
 impl Running {
@@ -216,7 +217,9 @@ impl Running {
     pub async fn finish(mut self) -> Result<(), Error> {
         let driven = (&mut self.driver).await;
         let last_term = (&mut self.custodian).await;
-        if let Some(events) = self.events.take() {
+        // An API server that has not taken the release will not take an Event either.
+        let reachable = !matches!(last_term, Ok(Err(Error::NotReleased)));
+        if let Some(events) = self.events.take().filter(|_| reachable) {
             events.flush().await;
         }
         Journal::flush().await;

@@ -9,7 +9,9 @@ use crate::{BoxError, Error, Leadership, Reason, Term, error::panic_message, set
 /// What leader work can return: `()`, or a `Result<(), E>`.
 pub trait WorkResult: sealed::Sealed {}
 
-impl<T: sealed::Sealed> WorkResult for T {}
+impl WorkResult for () {}
+
+impl<E: Into<BoxError>> WorkResult for Result<(), E> {}
 
 mod sealed {
     use crate::BoxError;

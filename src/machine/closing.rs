@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Action, Instant, Machine, Notice, Outcome, Reason, Record, Tenure, step::Step};
 
 /// Short enough for the process to be gone within five seconds of its work.
-const TIME_TO_RELEASE: Duration = Duration::from_millis(4500);
+pub const TIME_TO_RELEASE: Duration = Duration::from_millis(4500);
 
 /// A release that somebody is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

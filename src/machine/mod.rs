@@ -31,6 +31,7 @@ use std::{sync::Arc, time::Duration};
 pub use self::{
     annotation::*,
     candidacy::{HEALTHY_TERM, failure_backoff},
+    closing::TIME_TO_RELEASE,
     json::NotALease,
     message::*,
     reason::Reason,

@@ -7,6 +7,7 @@ macro_rules! reasons {
         /// Why a candidate is in its state, why a term ended, or what went wrong.
         ///
         /// The same names appear in the log's `reason` field, in the status and in the metrics.
+        /// The order of the variants can change.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum Reason {
@@ -114,7 +115,7 @@ reasons! {
     HookFailed = "hook_failed",
     /// A hook panicked.
     HookPanicked = "hook_panicked",
-    /// A hook ran out of time, and was cancelled.
+    /// A hook ran out of time, and was cancelled or skipped.
     HookTimedOut = "hook_timed_out",
     /// A readiness check does not pass.
     CheckFailed = "check_failed",

@@ -94,7 +94,7 @@ impl Term {
             return;
         }
         self.stop(step, reason, timings);
-        let window = timings.forced_stop() - timings.validity();
+        let window = timings.stop_window();
         let window = if reason == Reason::LeaseTaken { window.min(WINDOW_WHEN_TAKEN) } else { window };
         self.valid_until = self.valid_until.min(step.now);
         self.by_lease = Some(Ladder::within(self.valid_until, window));

@@ -88,6 +88,11 @@ impl Timings {
         self.renew_deadline.min(self.forced_stop().saturating_sub(window))
     }
 
+    /// From the end of a term that was not renewed until its work has to be gone.
+    pub fn stop_window(&self) -> Duration {
+        self.forced_stop() - self.validity()
+    }
+
     /// How long a request goes unanswered before another is sent beside it.
     pub fn patience(&self) -> Duration {
         (self.validity().saturating_sub(self.retry_period) / 3)

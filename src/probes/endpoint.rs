@@ -14,7 +14,15 @@ pub(super) fn url(text: String) -> Result<Uri, Invalid> {
     let usable = |url: &Uri| {
         matches!(url.scheme_str(), Some("http" | "https")) && url.authority().is_some_and(is_plain)
     };
-    text.parse().ok().filter(usable).ok_or(Invalid::Url(text))
+    text.parse().ok().filter(usable).ok_or_else(|| Invalid::Url(without_secrets(&text)))
+}
+
+/// A URL for the log, without its user, password and query.
+pub fn without_secrets(url: &str) -> String {
+    let url = url.split('?').next().unwrap_or_default();
+    let Some((before, rest)) = url.rsplit_once('@') else { return url.to_owned() };
+    let scheme = before.find("://").map_or("", |end| &before[..end + "://".len()]);
+    format!("{scheme}***@{rest}")
 }
 
 /// A host, and perhaps a port that can be dialled. `Authority` also takes a user name, and any text as a port.

@@ -19,6 +19,8 @@ use serde_json::json;
 
 pub use self::check::Check;
 pub(crate) use self::checklist::{Checklist, Monitor};
+#[cfg(feature = "unstable-internals")]
+pub use self::endpoint::without_secrets;
 #[cfg(feature = "server")]
 pub use self::server::ProbeServer;
 use crate::{Leadership, Reason, Token};
@@ -31,7 +33,7 @@ const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 /// the application's server. With the `server` feature it can also listen by itself.
 ///
 /// ```
-/// let election = kube_handover::Election::disabled();
+/// let election = kube_handover::Election::without_cluster();
 /// let app: axum::Router = axum::Router::new().fallback_service(election.probes());
 /// ```
 #[derive(Clone)]

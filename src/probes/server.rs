@@ -44,7 +44,7 @@ impl Probes {
     ///
     /// ```
     /// # fn main() -> std::io::Result<()> {
-    /// let election = kube_handover::Election::disabled();
+    /// let election = kube_handover::Election::without_cluster();
     /// let server = election.probes().listen("127.0.0.1:0")?;
     /// println!("probes at http://{}", server.local_addr());
     /// # Ok(()) }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kube_handover::{BoxError, Error, Hook, Reason};
+use kube_handover::{BoxError, Ending, Error, Hook, Reason};
 use kube_handover_lab::{Judge, Requests, eventually};
 use tokio_util::sync::CancellationToken;
 
@@ -22,10 +22,10 @@ impl Calls {
     fn note(
         &self,
         name: &'static str,
-    ) -> impl Fn(Reason) -> std::future::Ready<Result<(), BoxError>> + use<> {
+    ) -> impl Fn(Ending) -> std::future::Ready<Result<(), BoxError>> + use<> {
         let calls = self.clone();
-        move |why| {
-            calls.0.lock().unwrap().push((name, why));
+        move |ending| {
+            calls.0.lock().unwrap().push((name, ending.reason()));
             std::future::ready(Ok(()))
         }
     }
@@ -41,11 +41,11 @@ async fn they_run_in_order_after_the_work_on_either_side_of_the_release() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let look = |name: &'static str| {
         let (seen, namespace, judge) = (seen.clone(), scene.namespace.clone(), scene.judge.clone());
-        move |why| {
+        move |ending: Ending| {
             let (seen, namespace, judge) = (seen.clone(), namespace.clone(), judge.clone());
             async move {
                 let (working, held) = (judge.is_working(), namespace.holder(LEASE).await.is_some());
-                seen.lock().unwrap().push((name, why, working, held));
+                seen.lock().unwrap().push((name, ending.reason(), working, held));
                 Ok(())
             }
         }

@@ -2,7 +2,10 @@
 
 use std::{env, future::pending, os::unix::process::ExitStatusExt, time::Duration};
 
-use kube_handover::{Election, Error, Hook, Reason, Term};
+use kube_handover::{
+    Election, Error, Hook, Reason, Term,
+    internals::control::{self, HandOver},
+};
 use kube_handover_lab::{Judge, Process, Proxy, Requests, Signal, this_test, throughout};
 
 use crate::scene::{LEASE, LONG, SHORT, Scene, Timings, enter, seconds, timed, work};
@@ -248,11 +251,59 @@ async fn a_frozen_leader_knows_at_its_first_check_that_it_no_longer_leads() {
 }
 
 #[tokio::test]
+async fn after_a_freeze_past_the_lease_only_the_hooks_after_the_release_run() {
+    let (scene, mut a) = Child::lead(SHORT, async |election, judge| {
+        let says = |text: &'static str| {
+            move |_| async move {
+                println!("{text}");
+                Ok(())
+            }
+        };
+        let election = election
+            .hook(Hook::before_release("checkpoint", seconds(1), says("leader work")))
+            .hook(Hook::after_release("clear", seconds(1), says("cleared")));
+        let work = async |term: Term| {
+            drop(enter(&judge, &term));
+            term.stopping().await;
+        };
+        election.run(work).await
+    })
+    .await;
+    a.process.signal(Signal::STOP);
+    let _b = scene.candidate("b").lead().await;
+    a.process.signal(Signal::CONT);
+    a.process.line("cleared").await;
+    a.process.line("was skipped").await;
+    assert_eq!(a.process.count("leader work"), 0);
+}
+
+#[tokio::test]
+async fn prestop_runs_the_hooks_of_a_library_elector_and_passes_over_one_that_has_ended() {
+    let (scene, a) = Child::lead(LONG, async |election, judge| {
+        let config = kube::Config::from_kubeconfig(&Default::default()).await.unwrap();
+        let ended = Election::new(config, "ended");
+        let kept = ended.leadership();
+        ended.run(async |_| {}).await?;
+        kept.terminating().await;
+        let hook = Hook::before_release("say", seconds(1), async |ending| {
+            println!("hook told {} of {}", ending.reason(), ending.token());
+            Ok(())
+        });
+        plainly(election.hook(hook), judge).await
+    })
+    .await;
+    let reports = control::hand_over(None, Some(a.process.id().to_string().parse().unwrap())).await.unwrap();
+    assert_eq!(reports.iter().map(|report| report.result).collect::<Vec<_>>(), [HandOver::Released]);
+    assert_eq!((scene.holder().await, scene.judge.stops().len()), (None, 1));
+    a.process.line("hook told prestop").await;
+}
+
+#[tokio::test]
 async fn with_crash_takeover_the_restarted_process_leads_at_once() {
     let (scene, mut a) =
-        Child::lead(LONG, async |election, judge| plainly(election.crash_takeover(), judge).await).await;
+        Child::lead(LONG, async |election, judge| plainly(election.crash_takeover(true), judge).await).await;
     a.process.signal(Signal::KILL);
-    let restarted = scene.candidate("a").with(Election::crash_takeover).lead().await;
+    let restarted = scene.candidate("a").with(|election| election.crash_takeover(true)).lead().await;
     restarted.log.line("crash_takeover").await;
     assert!(restarted.leadership.stats().problems().any(|counted| counted == (Reason::CrashTakeover, 1)));
     assert_eq!(scene.workers(), ["a", "a"]);
@@ -262,7 +313,7 @@ async fn with_crash_takeover_the_restarted_process_leads_at_once() {
 async fn crash_takeover_waits_for_a_holder_whose_elector_has_ended_while_its_work_drains() {
     let (scene, mut a) = Child::lead(SHORT, async |election, judge| {
         // This is work that the election does not know of, so only the process's death ends it.
-        let ended = election.crash_takeover().run(async |term: Term| {
+        let ended = election.crash_takeover(true).run(async |term: Term| {
             std::mem::forget(enter(&judge, &term));
             term.stopping().await;
         });
@@ -275,7 +326,7 @@ async fn crash_takeover_waits_for_a_holder_whose_elector_has_ended_while_its_wor
     a.process.line("the elector has ended: Err").await;
 
     let began = std::time::SystemTime::now();
-    let b = scene.candidate("b").with(Election::crash_takeover).run(work);
+    let b = scene.candidate("b").with(|election| election.crash_takeover(true)).run(work);
     assert!(scene.judge.started(2).await.at >= began + SHORT.lease);
     assert!(b.proxy.log(Requests::releases()).is_empty());
 }

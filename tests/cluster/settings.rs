@@ -88,3 +88,11 @@ async fn a_timestamp_on_a_whole_second_is_accepted() {
     let request = http::Request::post(path).body(lease.to_string().into_bytes()).unwrap();
     assert!(namespace.client().request_text(request).await.unwrap().contains("2030-03-17T17:46:40.000000Z"));
 }
+
+/// Auto traits are part of the API, and a private field can take one away.
+const _: fn(kube_handover::Election) = |election| {
+    use kube_handover::{Ending, Hook, Leadership, Probes, Stats, Status, Term};
+    fn shared<T: Send + Sync + Unpin + 'static>() {}
+    shared::<(Term, Leadership, Status, Stats, Hook, Ending, Probes, kube_handover::Error)>();
+    drop(tokio::spawn(election.serve()));
+};

@@ -129,21 +129,19 @@ async fn the_endpoint_checks_tell_what_answers() {
 #[test]
 fn a_bad_check_is_refused_with_its_rule() {
     let good = || Check::tcp("a", "[::1]:80");
-    let refusal = |check| Election::disabled().check(check).validate().err().map(|error| error.to_string());
+    let refusal =
+        |check| Election::without_cluster().check(check).validate().err().map(|error| error.to_string());
     assert_eq!(refusal(good()), None);
-    for url in [
-        "",
-        "localhost:80",
-        "ftp://localhost",
-        "http://",
-        "http://:80",
-        "http://me@localhost",
-        "http://localhost:99999",
-    ] {
+    for url in ["", "localhost:80", "ftp://localhost", "http://", "http://:80", "http://localhost:99999"] {
         assert!(
             refusal(Check::http("a", url)).unwrap().starts_with(&format!("the URL {url:?} is not valid"))
         );
     }
+    let with_secrets = refusal(Check::http("a", "http://me:hunter2@localhost/ready?token=hunter2")).unwrap();
+    assert!(
+        with_secrets.starts_with(r#"the URL "http://***@localhost/ready" is not valid"#),
+        "{with_secrets}"
+    );
     for address in ["", "localhost", ":80", "localhost:0", "localhost:http", "https://localhost:1"] {
         assert!(
             refusal(Check::tls("a", address))

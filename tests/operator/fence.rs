@@ -178,11 +178,21 @@ async fn switched_off_it_runs_the_same_controller_and_touches_no_lease() {
 
 #[tokio::test]
 async fn without_a_cluster_it_leads_and_its_client_says_what_to_do() {
-    let election = Election::disabled().shutdown_on(std::future::pending::<()>());
+    let election = Election::without_cluster().shutdown_on(std::future::pending::<()>());
     let leadership = election.leadership();
     let write = async |term: Term| put(term.client(), "map", "").await.map(drop);
     let error = format!("{:?}", election.run(write).await.unwrap_err());
     assert!(error.contains(".enabled(false)"), "{error}");
     eventually("it has ended", async || (leadership.status().reason() == Reason::Stopped).then_some(()))
         .await;
+}
+
+#[tokio::test]
+async fn without_a_cluster_it_leads_again_after_stepping_down() {
+    let election = Election::without_cluster().shutdown_on(std::future::pending::<()>());
+    let leadership = election.leadership();
+    tokio::spawn(election.serve());
+    let first = leadership.term().await.unwrap().token();
+    leadership.step_down();
+    eventually("a second term", async || leadership.status().token().filter(|token| *token > first)).await;
 }

@@ -108,7 +108,7 @@ fn the_docs_list_every_reason_and_no_other() {
 
 #[test]
 fn the_docs_list_every_metric_and_no_other() {
-    let text = Election::disabled().metrics().to_string();
+    let text = Election::without_cluster().metrics().to_string();
     let families = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
     let mut names: Vec<_> = families
         .map(|(name, kind)| format!("{name}{}", if kind == "counter" { "_total" } else { "" }))

@@ -176,7 +176,7 @@ fn when_the_electors_task_ends_the_work_is_cancelled_and_liveness_fails() {
 
 #[test]
 fn an_address_that_is_taken_is_an_error() {
-    let probes = kube_handover::Election::disabled().probes();
+    let probes = kube_handover::Election::without_cluster().probes();
     let first = probes.clone().listen("127.0.0.1:0").unwrap();
     assert_eq!(probes.listen(first.local_addr()).unwrap_err().kind(), std::io::ErrorKind::AddrInUse);
 }

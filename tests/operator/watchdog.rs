@@ -88,6 +88,6 @@ async fn a_blocked_runtime_counts_as_stalled_and_ends_the_process() {
 
 #[test]
 fn a_limit_of_zero_is_refused() {
-    let error = Election::disabled().watchdog(Duration::ZERO).validate().unwrap_err();
+    let error = Election::without_cluster().watchdog(Duration::ZERO).validate().unwrap_err();
     assert_eq!(error.to_string(), "the watchdog's limit must be above 0s");
 }

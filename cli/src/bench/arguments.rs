@@ -22,7 +22,11 @@ const PROTOCOL: &str = "\
 A command finds its cluster in KUBECONFIG, and its settings in BENCH_NAMESPACE, BENCH_LEASE, BENCH_IDENTITY, \
 BENCH_LEASE_DURATION, BENCH_RENEW_DEADLINE and BENCH_RETRY_PERIOD (in seconds). It prints `ready` once it stands \
 for election, and `started` and `stopped` when its work does, each with an optional Unix time in nanoseconds. \
-It exits on SIGTERM.";
+It exits on SIGTERM.
+
+Examples:
+  kube-handover bench --context staging -n scratch --quick
+  kube-handover bench --kubeconfig lab.yaml --only sigterm --command mine=./my-elector -o json";
 
 #[derive(clap::Args)]
 #[group(id = "bench")]

@@ -100,9 +100,14 @@ impl Family {
         if !self.alive || (self.command.is_some() && !self.killing) {
             return;
         }
-        self.alive = false;
-        for pid in children().filter(|pid| !self.strangers.contains(pid)) {
-            self.alive = true;
+        let ours = |pid: &Pid| !self.strangers.contains(pid);
+        let mut left: Vec<_> = children().filter(ours).collect();
+        if left.is_empty() && self.strangers.is_empty() {
+            // The kernel has said that there is a child, and /proc can hide one.
+            left = children_among(1..=HIGHEST_PID).filter(ours).collect();
+        }
+        self.alive = !left.is_empty();
+        for pid in left {
             if self.killing {
                 send(pid, libc::SIGKILL);
             } else if self.asked_to_stop.insert(pid) {
@@ -141,6 +146,10 @@ fn children() -> impl Iterator<Item = Pid> {
         Some(listed) => Box::new(listed.into_iter()),
         None => Box::new(1..=HIGHEST_PID),
     };
+    children_among(candidates)
+}
+
+fn children_among(candidates: impl Iterator<Item = i32>) -> impl Iterator<Item = Pid> {
     candidates.filter_map(Pid::from_raw).filter(|&pid| sys::is_child(pid))
 }
 

@@ -101,11 +101,12 @@ impl Args {
         for (url, number) in self.ready_url.iter().zip(1..) {
             let check =
                 Check::http(format!("ready-url-{number}"), url).gates_election(true).period(READY_PERIOD);
+            let url = internals::without_secrets(url);
             election = election.check(check.reason(format!(
                 "{url} does not answer (COMMAND starts only on winning, so it cannot be what serves this URL)"
             )));
         }
-        if self.crash_takeover { election.crash_takeover() } else { election }
+        election.crash_takeover(self.crash_takeover)
     }
 }
 

@@ -7,7 +7,7 @@
 use std::{convert::Infallible, io, pin::pin, time::Duration};
 
 use futures::FutureExt;
-use kube_handover::{Term, internals};
+use kube_handover::{Reason, Term, internals};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -49,6 +49,8 @@ pub struct Supervisor<'a> {
     shutdown: CancellationToken,
     force: CancellationToken,
     signalled: bool,
+    /// The last term was ended by `prestop`: that is the requested stop, and its SIGTERM comes later.
+    prestopped: bool,
     jobs: mpsc::UnboundedReceiver<Job>,
     signals: Signals,
     family: Family,
@@ -73,6 +75,7 @@ impl<'a> Supervisor<'a> {
             shutdown,
             force,
             signalled: false,
+            prestopped: false,
             jobs,
             signals,
             family,
@@ -90,7 +93,7 @@ impl<'a> Supervisor<'a> {
                 Some(job) = self.jobs.recv() => {
                     self.lead(job).await;
                     // The election ends by itself, unless the term happened to be ending at that moment.
-                    if !matches!(self.ending, Ok(None)) {
+                    if !matches!(self.ending, Ok(None)) && !self.prestopped {
                         self.shutdown.cancel();
                     }
                 }
@@ -133,6 +136,7 @@ impl<'a> Supervisor<'a> {
             // Returning any sooner would pass for work that is done.
             return stopping.await;
         }
+        self.prestopped = false;
         if let Err(error) = self.start(&term) {
             self.ending = Err(error);
             return;
@@ -145,6 +149,7 @@ impl<'a> Supervisor<'a> {
                 biased;
                 () = &mut stopping => {
                     asked |= running.is_some();
+                    self.prestopped = asked && self.term.as_ref().and_then(Term::end_reason) == Some(Reason::PreStop);
                     self.family.terminate();
                 }
                 () = &mut forced => self.family.kill(),
@@ -177,7 +182,7 @@ impl<'a> Supervisor<'a> {
             Some(code) if !asked && !self.family.was_killed() => Some(Ending::ByItself(code)),
             Some(code) if !asked && code != 0 => Some(Ending::ByItself(code)),
             // After a loss or a step-down this process stands by, and may yet stop well.
-            _ if asked && !self.shutdown.is_cancelled() => None,
+            _ if asked && !self.shutdown.is_cancelled() && !self.prestopped => None,
             _ if self.family.was_killed() => Some(Ending::Killed),
             Some(code) if [libc::SIGTERM, libc::SIGINT].contains(&(i32::from(code) - 128)) => {
                 Some(Ending::Stopped(0))

@@ -87,6 +87,25 @@ async fn a_credential_plugin() {
 }
 
 #[tokio::test]
+async fn what_a_failing_credential_plugin_prints_stays_out_of_the_error() {
+    let namespace = Namespace::new().await;
+    let path = namespace.directory().join("plugin-config");
+    for (script, cause) in
+        [("echo hunter2; exit 3", "exit status: 3"), ("echo '{hunter2: ['", "no ExecCredential")]
+    {
+        let mut config = namespace.admin().kubeconfig_json();
+        config["users"][0]["user"] = json!({ "exec": {
+            "apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script], "interactiveMode": "Never"
+        }});
+        fs::write(&path, config.to_string()).unwrap();
+        for args in [&["status"][..], &["run", "--lease=app", "--", "true"]] {
+            let failed = exits(1, command(executable()).args(args).env("KUBECONFIG", &path)).await;
+            assert_eq!((failed.count(cause), failed.count("hunter2")), (1, 0));
+        }
+    }
+}
+
+#[tokio::test]
 async fn lists_the_home_folder_and_the_flags() {
     let namespace = Namespace::new().await;
     let write = |name: &str, config: Value| {

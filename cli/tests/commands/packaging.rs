@@ -47,8 +47,19 @@ async fn it_is_a_kubectl_plugin_under_that_name() {
 
 #[tokio::test]
 async fn every_command_has_examples_and_completions() {
-    let commands =
-        ["run", "release-after", "prestop", "status", "step-down", "wait", "check", "install", "completions"];
+    let commands = [
+        "run",
+        "release-after",
+        "prestop",
+        "status",
+        "step-down",
+        "wait",
+        "check",
+        "install",
+        "bench",
+        "demo",
+        "completions",
+    ];
     for name in commands {
         let help = exits(0, command(executable()).args([name, "--help"])).await.stdout();
         assert_contains(help.split_once("Examples:").unwrap().1, &[&format!("kube-handover {name}")]);

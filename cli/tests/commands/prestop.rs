@@ -85,3 +85,27 @@ async fn its_timeout_ends_the_wait_and_not_the_drain() {
     assert!(judge.is_working() && namespace.holder(LEASE).await.is_some());
     assert_eq!(status(&namespace).await["verdict"], "draining");
 }
+
+#[tokio::test]
+async fn a_stop_that_it_had_to_force_shows_in_the_exit_code() {
+    let (namespace, node, judge) = set_up().await;
+    let mut pod = leading(&namespace, &node, &judge, Work::Stubborn, "--drain-timeout=1s").await;
+    exits(0, &mut pod.exec("prestop")).await;
+    throughout(Duration::from_secs(1), "it stays up", async || pod.process.is_running()).await;
+    assert_eq!(pod.terminate().await, Some(137));
+}
+
+#[tokio::test]
+async fn after_sigterm_it_still_reports_the_release() {
+    let (namespace, node, judge) = set_up().await;
+    let work = run_work(namespace.admin(), &judge, "first", Work::Drains(Duration::from_secs(4)), "");
+    // The container outlives `run`, or its end would take `prestop` along.
+    let script = r#""$@" & read -r _ <"$0"; kill $!; exec sleep 600"#;
+    let go = namespace.directory().join("go");
+    exits(0, command("mkfifo").arg(&go)).await;
+    let pod = node.run(&through(&["sh", "-c", script, go.to_str().unwrap()], &work)).await;
+    judge.started(1).await;
+    std::fs::write(&go, "\n").unwrap();
+    pod.process.line("shutdown").await;
+    assert_contains(&exits(0, &mut pod.exec("prestop")).await.stdout(), &["released"]);
+}

@@ -44,7 +44,7 @@ pub fn controller() -> ExitCode {
         .retry_period(RETRY_PERIOD)
         .drain_timeout(Duration::from_secs(7));
     if Switch::CrashTakeover.is_on() {
-        election = election.crash_takeover();
+        election = election.crash_takeover(true);
     }
     if Switch::NoHints.is_on() {
         election = internals::without_successor_hint(election);

@@ -1,12 +1,14 @@
 //! Asking a leader to step down, and declaring one dead.
 
-use crate::machine::{Annotation, Identity, Mark, MarkState, Record, Serial, StepDown, WallTime};
+use crate::machine::{Annotation, Identity, Mark, MarkState, Record, Serial, StepDown, Timestamp, WallTime};
 
 /// The term that an operator has seen and wants ended. No retry may hit the term after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ordered {
     holder: Option<Identity>,
     term: Option<Serial>,
+    /// It tells apart two terms of a holder that is not ours.
+    acquired: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +23,11 @@ pub enum CannotAsk {
 impl Ordered {
     /// An absent Lease is the default record.
     pub fn term_of(record: &Record) -> Self {
-        Self { holder: record.holder().cloned(), term: record.current_mark().map(|mark| mark.term) }
+        Self {
+            holder: record.holder().cloned(),
+            term: record.current_mark().map(|mark| mark.term),
+            acquired: record.spec.acquired.clone(),
+        }
     }
 
     /// Whether a later term has begun.
@@ -96,6 +102,14 @@ mod tests {
         let (same, next) = (renewed(record, 2), ours("b", 2, MarkState::Leading));
         assert!(ordered.request(&same).unwrap().is_some() && ordered.force(&same, at(3)).is_some());
         assert_eq!((ordered.request(&next), ordered.force(&next, at(3))), (Ok(None), None));
+    }
+
+    #[test]
+    fn another_elector_that_takes_the_lease_again_has_a_new_term() {
+        let (ordered, mut again) = (Ordered::term_of(&foreign("go", 0)), foreign("go", 0));
+        again.spec.acquired = Some(at(5).into());
+        assert!(ordered.is_succeeded_in(&again));
+        assert_eq!(ordered.force(&again, at(6)), None);
     }
 
     #[test]

@@ -50,7 +50,7 @@ fn election(args: &Args, settings: &Settings, config: &kube::Config, slot: usize
         election = election.shutdown_on(std::future::pending::<()>());
     }
     if args.crash_takeover {
-        election = election.crash_takeover();
+        election = election.crash_takeover(true);
     }
     election
 }

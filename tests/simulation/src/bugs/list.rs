@@ -28,7 +28,7 @@ pub const BUGS: &[Bug] = &[
     also_in_model(bug(
         "stop-at-lease-duration",
         "term.rs",
-        "timings.forced_stop() - timings.validity()",
+        "timings.stop_window()",
         "timings.lease_duration - timings.validity()",
     )),
     bug("works-on-when-taken", "observe.rs", "term.lose(step, Reason::LeaseTaken, &self.settings.timings)", "_ = term"),
