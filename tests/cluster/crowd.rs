@@ -18,8 +18,6 @@ async fn be_the_crowd(judge: Judge) {
         let mut config = config.clone();
         // Equal configurations would share their connections, which separate pods do not.
         config.headers.push((http::header::USER_AGENT, number.into()));
-        // Loading the system's certificates a hundred times would take most of the test's time.
-        config.root_cert = Some(Vec::new());
         Election::new(config, LEASE).identity(format!("pod-{number}"))
     }));
     let standbys: Vec<_> = elections.iter().map(Election::leadership).collect();
@@ -42,9 +40,7 @@ async fn starting_together_they_write_a_bounded_number_of_times_and_cost_the_lea
     let mut a = scene.candidate("a").lead().await;
     let proxy = Proxy::start_plain(scene.namespace.admin());
     let mut crowd = this_test();
-    let crowd = Process::spawn(
-        crowd.env("KUBECONFIG", proxy.access().kubeconfig()).env(JUDGE, scene.judge.directory()),
-    );
+    let crowd = Process::spawn(crowd.envs(proxy.access().environment()).env(JUDGE, scene.judge.directory()));
     crowd.line("all stand by").await;
     eventually("the standbys have stopped writing", async || {
         proxy.log(Requests::writes()).last().filter(|last| last.at.elapsed() > seconds(5)).map(drop)

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use futures::FutureExt;
-use kube_handover::{Error, Reason};
-use kube_handover_lab::{Fault, Requests, in_time};
+use kube_handover::{Election, Error, Reason};
+use kube_handover_lab::{Fault, Proxy, Requests, in_time};
 use serde_json::json;
 
 use crate::scene::{LEASE, LONG, SHORT, Scene, enter, seconds};
@@ -86,8 +86,11 @@ async fn without_an_api_server_it_gives_up_releasing_within_five_seconds() {
 #[tokio::test]
 async fn a_candidate_that_never_reached_the_api_server_says_so_and_stops_well() {
     let scene = Scene::new(LONG).await;
-    let plan = scene.candidate("a");
-    plan.proxy.go_down();
+    // Over TLS, a connection that is closed at once is one that could not be made.
+    let proxy = Proxy::start(scene.namespace.admin());
+    proxy.go_down();
+    let election = Election::new(proxy.access().config(), LEASE);
+    let plan = scene.candidate("a").instead(election);
     let mut a = plan.run(crate::scene::work);
     a.reaches(Reason::ApiUnreachable).await;
     a.log.line("api_unreachable").await;

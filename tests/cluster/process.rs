@@ -39,11 +39,11 @@ impl Child {
     }
 
     fn start(scene: &Scene) -> Self {
-        let (proxy, test) = (Proxy::start(scene.namespace.admin()), this_test());
+        let (proxy, test) = (Proxy::start_plain(scene.namespace.admin()), this_test());
         let mut command = kube_handover_lab::command("sh");
         // An abort is to leave no core file.
         command.args(["-c", r#"ulimit -c 0; exec "$@""#, "sh"]).arg(test.get_program()).args(test.get_args());
-        command.env("KUBECONFIG", proxy.access().kubeconfig()).env(JUDGE, scene.judge.directory());
+        command.envs(proxy.access().environment()).env(JUDGE, scene.judge.directory());
         Self { process: Process::spawn(&mut command), proxy }
     }
 

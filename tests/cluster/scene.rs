@@ -37,7 +37,7 @@ impl Scene {
     }
 
     pub fn candidate(&self, name: &'static str) -> Plan<'_> {
-        let (proxy, shutdown) = (Proxy::start(self.namespace.admin()), CancellationToken::new());
+        let (proxy, shutdown) = (Proxy::start_plain(self.namespace.admin()), CancellationToken::new());
         let election = timed(Election::new(proxy.access().config(), LEASE), self.timings).identity(name);
         // An abort takes the captured output of every test with it.
         let last_words = format!("{:?} ends the process\n", std::thread::current().name());
@@ -95,6 +95,10 @@ pub struct Candidate {
 impl Plan<'_> {
     pub fn with(self, set: impl FnOnce(Election) -> Election) -> Self {
         Self { election: set(self.election), ..self }
+    }
+
+    pub fn instead(self, election: Election) -> Self {
+        Self { election: election.shutdown_on(self.shutdown.clone().cancelled_owned()), ..self }
     }
 
     pub fn run<Fut>(self, mut work: impl FnMut(Judge, Term) -> Fut + Send + 'static) -> Candidate

@@ -98,7 +98,7 @@ async fn a_leader_stops_on_seeing_the_lease_taken() {
 
 #[tokio::test]
 async fn a_credential_plugin_that_hangs_delays_no_deadline_or_exit() {
-    let stage = Stage::new(SHORT).await;
+    let stage = Stage::new(SHORT).await.over_tls();
     let (plan, directory) = (stage.candidate("a").work(Work::Stubborn), stage.namespace.directory());
     // The token is always about to expire, so every request runs the plugin.
     let version = "client.authentication.k8s.io/v1";
@@ -173,9 +173,11 @@ async fn after_etcd_is_restored_the_candidates_settle_on_one_leader() {
         stage.patch(json!({ "metadata": { "labels": { "count": count.to_string() } } })).await;
     }
 
+    let restoring = SystemTime::now();
     cluster.restore().await;
     let holder = eventually("a live candidate holds the Lease and works", async || {
-        stage.holder().await.filter(|holder| !holder.starts_with("a_") && stage.judge.is_working())
+        let newest = stage.judge.starts().pop().filter(|start| start.at > restoring)?;
+        stage.holder().await.filter(|holder| holder.starts_with(&format!("{}_", newest.name)))
     })
     .await;
     stage.nothing_starts_for(SHORT.lease + SHORT.retry).await;

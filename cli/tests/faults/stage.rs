@@ -24,6 +24,7 @@ pub struct Stage {
     pub namespace: Namespace,
     pub judge: Judge,
     timings: Timings,
+    proxy: fn(&Access) -> Proxy,
 }
 
 impl Stage {
@@ -33,7 +34,11 @@ impl Stage {
     }
 
     pub fn on(namespace: Namespace, timings: Timings) -> Self {
-        Self { namespace, judge: Judge::new(), timings }
+        Self { namespace, judge: Judge::new(), timings, proxy: Proxy::start_plain }
+    }
+
+    pub fn over_tls(self) -> Self {
+        Self { proxy: Proxy::start, ..self }
     }
 
     pub fn candidate(&self, name: &str) -> Plan<'_> {
@@ -41,15 +46,9 @@ impl Stage {
     }
 
     pub fn candidate_as(&self, name: &str, access: &Access) -> Plan<'_> {
-        let (proxy, Timings { lease, deadline, retry }) = (Proxy::start(access), self.timings);
+        let (proxy, Timings { lease, deadline, retry }) = ((self.proxy)(access), self.timings);
         let mut run = command(env!("CARGO_BIN_EXE_kube-handover"));
-        run.env("KUBECONFIG", proxy.access().kubeconfig()).args([
-            "run",
-            "--lease",
-            LEASE,
-            "--identity",
-            name,
-        ]);
+        run.envs(proxy.access().environment()).args(["run", "--lease", LEASE, "--identity", name]);
         for (flag, value) in
             [("lease-duration", lease), ("renew-deadline", deadline), ("retry-period", retry)]
         {

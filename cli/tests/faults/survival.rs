@@ -17,7 +17,7 @@ async fn survives(stage: &Stage, leader: &Candidate, fault: impl Future<Output =
 
 #[tokio::test]
 async fn a_six_second_outage() {
-    let stage = Stage::new(DEFAULT).await;
+    let stage = Stage::new(DEFAULT).await.over_tls();
     let (a, _b) = stage.pair().await;
     // The worst moment for it to begin is when a renewal is due.
     a.proxy.inject(a.claims(), Fault::Reset).struck(1).await;
@@ -44,7 +44,7 @@ async fn an_html_502() {
 
 #[tokio::test]
 async fn one_hung_renewal_is_retried_on_a_new_connection() {
-    let stage = Stage::new(DEFAULT).await;
+    let stage = Stage::new(DEFAULT).await.over_tls();
     let (a, _b) = stage.pair().await;
     let began = Instant::now();
     survives(&stage, &a, a.proxy.inject(a.claims().times(1), Fault::Hang).struck(1)).await;
@@ -84,7 +84,7 @@ async fn an_api_server_restart() {
     const LONGEST_DOWNTIME: Duration = seconds(7);
     let cluster = Cluster::start().await;
     for _ in 0..5 {
-        let stage = Stage::on(cluster.namespace().await, DEFAULT);
+        let stage = Stage::on(cluster.namespace().await, DEFAULT).over_tls();
         let (mut a, _b) = stage.pair().await;
         a.renews().await;
         let began = Instant::now();
@@ -102,7 +102,7 @@ async fn an_api_server_restart() {
 
 #[tokio::test]
 async fn a_rotated_token_file_whose_old_token_is_refused_at_once() {
-    let stage = Stage::new(DEFAULT).await;
+    let stage = Stage::new(DEFAULT).await.over_tls();
     let user = stage.namespace.user(CANDIDATE_VERBS).await;
     let mut a = stage.candidate_as("a", user.access()).lead().await;
     let b = stage.candidate_as("b", user.access()).stand_by().await;

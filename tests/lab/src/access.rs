@@ -121,6 +121,12 @@ impl Access {
         })
     }
 
+    /// The environment of a program that uses this access. It names a small trust store, because kube
+    /// loads the system's for each client of a plain HTTP server.
+    pub fn environment(&self) -> [(&'static str, PathBuf); 2] {
+        [("KUBECONFIG", self.kubeconfig()), ("SSL_CERT_FILE", self.authority_file())]
+    }
+
     /// Writes a new kubeconfig file, which lasts as long as the cluster.
     pub fn kubeconfig(&self) -> PathBuf {
         let path = self.directory.join(random_name("kubeconfig"));

@@ -70,6 +70,9 @@ impl Proxy {
 
     /// The same over plain HTTP. client-go sends no credentials there, so it adds those of `upstream`
     /// to a request that has none, as `kubectl proxy` does.
+    ///
+    /// Prefer it where TLS does not matter. A candidate whose requests are slow opens a connection a second,
+    /// and on a busy machine the handshakes of a debug build then make every request slower still.
     pub fn start_plain(upstream: &Access) -> Self {
         Self::listen(upstream, Scheme::Http)
     }
