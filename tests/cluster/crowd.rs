@@ -36,7 +36,7 @@ async fn starting_together_they_write_a_bounded_number_of_times_and_cost_the_lea
     if let Some(judge) = env::var_os(JUDGE) {
         return be_the_crowd(Judge::join(judge)).await;
     }
-    let scene = Scene::new(DEFAULT).await;
+    let scene = Scene::alone(DEFAULT).await;
     let mut a = scene.candidate("a").lead().await;
     let proxy = Proxy::start_plain(scene.namespace.admin());
     let mut crowd = this_test();

@@ -10,10 +10,12 @@ use kube_handover::{Election, Error, Leadership, Reason, Term, WorkResult};
 use kube_handover_lab::{Judge, Namespace, Proxy, Requests, eventually, in_time};
 pub use kube_handover_lab::{Timings, seconds};
 use serde_json::Value;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::instrument::WithSubscriber;
 
 pub const LEASE: &str = "worker";
+const SHARES: u32 = 1000;
 
 pub const DEFAULT: Timings = Timings::new(15, 10, 2);
 /// For tests that wait for an expiry. Lost work has two seconds to stop before the process is ended.
@@ -29,16 +31,30 @@ pub struct Scene {
     pub namespace: Namespace,
     pub judge: Judge,
     timings: Timings,
+    _turn: SemaphorePermit<'static>,
 }
 
 impl Scene {
     pub async fn new(timings: Timings) -> Self {
-        Self { namespace: Namespace::new().await, judge: Judge::new(), timings }
+        Self::with_share(1, timings).await
+    }
+
+    /// For a test that loads the API server so much that no other may run beside it.
+    pub async fn alone(timings: Timings) -> Self {
+        Self::with_share(SHARES, timings).await
+    }
+
+    async fn with_share(share: u32, timings: Timings) -> Self {
+        static SERVER: Semaphore = Semaphore::const_new(SHARES as usize);
+        let turn = SERVER.acquire_many(share).await.unwrap();
+        Self { namespace: Namespace::new().await, judge: Judge::new(), timings, _turn: turn }
     }
 
     pub fn candidate(&self, name: &'static str) -> Plan<'_> {
         let (proxy, shutdown) = (Proxy::start_plain(self.namespace.admin()), CancellationToken::new());
         let election = timed(Election::new(proxy.access().config(), LEASE), self.timings).identity(name);
+        // A test that keeps a `Term` is to fail before the last resort ends every test.
+        let election = election.drain_timeout(seconds(600));
         // An abort takes the captured output of every test with it.
         let last_words = format!("{:?} ends the process\n", std::thread::current().name());
         let election =
