@@ -17,6 +17,7 @@ use std::{
 
 pub use family::Family;
 pub use signals::{Event, Signals};
+pub use sys::tie_to_parent;
 
 /// COMMAND and its arguments.
 #[derive(clap::Args)]

@@ -80,7 +80,8 @@ impl Process {
         report: impl Fn(Event) + Send + 'static,
     ) -> anyhow::Result<Self> {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        die_with_harness(&mut command);
+        // A harness that is killed outright must not leave candidates renewing on a user's cluster.
+        crate::process::tie_to_parent(command.as_std_mut(), None);
         let mut child =
             command.spawn().with_context(|| format!("cannot start {:?}", command.as_std().get_program()))?;
         let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
@@ -133,18 +134,6 @@ fn lines(pipe: impl AsyncRead + Unpin) -> impl Stream<Item = String> {
         (read > 0).then(|| (String::from_utf8_lossy(&line).trim_end().to_owned(), reader))
     })
 }
-
-/// A harness that is killed outright must not leave candidates renewing on a user's cluster.
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn die_with_harness(command: &mut Command) {
-    let arm = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
-    // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(arm) };
-}
-
-#[cfg(not(target_os = "linux"))]
-fn die_with_harness(_: &mut Command) {}
 
 #[cfg(test)]
 mod tests {

@@ -48,7 +48,7 @@ pub async fn soak<'a>(site: &'a Site, size: Size, progress: &ProgressBar) -> any
     let setup = Setup { slots: size.leases, ..Setup::new(site, Contender::Library, LEASE_60) };
     let mut group = Group::new(site, setup);
     group.add_leader().await?;
-    group.add_standby().await?;
+    add_settled_standby(&mut group, size.leases).await?;
     for _ in 0..size.soak_seconds() {
         group.idle(Duration::from_secs(1)).await?;
         progress.inc(1);
@@ -72,9 +72,7 @@ async fn hand_over(site: &Site, Soaked { mut group, size }: Soaked<'_>) -> anyho
     let (mut handovers, mut bare) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
         if round > 0 {
-            group.add_standby().await?;
-            // Its hints are writes too, and are not what is timed here.
-            group.idle(Duration::from_millis(5) * size.leases as u32).await?;
+            add_settled_standby(&mut group, size.leases).await?;
         }
         handovers.push(group.hand_over().await?.context("two candidates worked at once")?.since_signal_ms());
     }
@@ -95,6 +93,18 @@ async fn hand_over(site: &Site, Soaked { mut group, size }: Soaked<'_>) -> anyho
         handover_ms: median(&handovers).context("no handover")?,
         bare_writes_ms: median(&bare).context("no writes")?,
     })
+}
+
+/// Opening its watches and writing its hints take seconds, and are not what is timed here.
+async fn add_settled_standby(group: &mut Group<'_>, leases: usize) -> anyhow::Result<()> {
+    let standby = group.add_standby().await?;
+    for _ in 0..120 {
+        if group.footprint(standby)?.tcp_connections > leases {
+            return group.idle(Duration::from_secs(1) + Duration::from_millis(4) * leases as u32).await;
+        }
+        group.idle(Duration::from_millis(500)).await?;
+    }
+    anyhow::bail!("the standby did not open its watches within a minute")
 }
 
 async fn create(site: &Site) -> anyhow::Result<Lease> {
