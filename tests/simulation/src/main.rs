@@ -25,7 +25,10 @@ enum Command {
     /// Check every state of the machine within these bounds
     Model(model::Bounds),
     /// Plant protocol bugs in a copy of the machine, and see that the default tests catch each
-    Bugs,
+    Bugs {
+        /// Only these
+        names: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -39,8 +42,8 @@ fn main() -> ExitCode {
         Command::Model(bounds) => {
             model::check(bounds).map(|states| format!("Every property holds in {states} states: {bounds:?}"))
         }
-        Command::Bugs => bugs::hunt(|line| println!("{line}"))
-            .map(|()| format!("All {} bugs were caught.", bugs::BUGS.len()))
+        Command::Bugs { names } => bugs::hunt(&names, |line| println!("{line}"))
+            .map(|count| format!("All {count} bugs were caught."))
             .map_err(|error| error.to_string()),
     };
     let (Ok(text) | Err(text)) = &outcome;

@@ -95,8 +95,8 @@ pub const BUGS: &[Bug] = &[
     also_in_model(bug(
         "successor-pre-empts",
         "plan.rs",
-        "!step.reached(free_at)",
-        "!step.reached(free_at) && record.and_then(Record::next_in_line) != Some(me)",
+        "self.holds.free_at(me)",
+        "if record.and_then(Record::next_in_line) == Some(me) { step.now } else { self.holds.free_at(me) }",
     )),
     bug(
         "hint-on-foreign-term",

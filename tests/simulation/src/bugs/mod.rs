@@ -11,7 +11,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-pub use self::list::BUGS;
+use self::list::BUGS;
 
 const SWITCH: &str = "
 pub(crate) fn bug(name: &str) -> bool {
@@ -73,8 +73,15 @@ pub fn files() -> impl Iterator<Item = &'static str> {
     BUGS.iter().map(|bug| bug.file)
 }
 
-/// Reports on each bug as it goes. It is an error if one survives.
-pub fn hunt(mut report: impl FnMut(String)) -> Outcome<()> {
+/// Tries the named bugs, or all, and reports on each as it goes. Gives their number, unless one survives.
+pub fn hunt(names: &[String], mut report: impl FnMut(String)) -> Outcome<usize> {
+    let find =
+        |name: &String| BUGS.iter().find(|bug| bug.name == name).ok_or(format!("no bug is called {name:?}"));
+    let bugs: Vec<&Bug> = if names.is_empty() {
+        BUGS.iter().collect()
+    } else {
+        names.iter().map(find).collect::<Result<_, _>>()?
+    };
     let suite = build(&copy()?)?;
     for filter in BATCH.iter().chain(MODEL) {
         if let Some(failure) = first_failure(&suite, "", &[filter])? {
@@ -82,14 +89,18 @@ pub fn hunt(mut report: impl FnMut(String)) -> Outcome<()> {
         }
     }
     let mut survivors = Vec::new();
-    for bug in BUGS {
+    for bug in &bugs {
         for filters in [Some(BATCH), bug.in_model.then_some(MODEL)].into_iter().flatten() {
             let failure = first_failure(&suite, bug.name, filters)?;
             report(format!("{:32} {}", bug.name, failure.as_deref().unwrap_or("SURVIVED")));
             survivors.extend(failure.is_none().then_some(bug.name));
         }
     }
-    if survivors.is_empty() { Ok(()) } else { Err(format!("not caught: {}", survivors.join(", ")).into()) }
+    if survivors.is_empty() {
+        Ok(bugs.len())
+    } else {
+        Err(format!("not caught: {}", survivors.join(", ")).into())
+    }
 }
 
 /// Copies the workspace into `target`, and plants the bugs there.

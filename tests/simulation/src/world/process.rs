@@ -233,8 +233,10 @@ impl World<'_> {
             }
             Incident::Crash => self.kill(pid, None),
             Incident::Orphan(span) => self.kill(pid, Some(span)),
+            // A thaw that moved would change the order of the inputs that wait for it.
+            Incident::Freeze(_) if self.processes[pid].frozen_until >= now && !now.is_zero() => {}
             Incident::Freeze(span) => {
-                let until = self.processes[pid].frozen_until.max(now + span);
+                let until = now + span;
                 self.processes[pid].frozen_until = until;
                 self.witnesses.see(Fact::Frozen { pid, until });
             }
