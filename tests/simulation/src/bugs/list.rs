@@ -105,7 +105,7 @@ pub const BUGS: &[Bug] = &[
         "record.holder().is_some()",
     ),
     // Crash takeover.
-    also_in_model(bug("proof-by-host-name", "takeover.rs", "proof.site == own.site", "proof.site.host == own.site.host")),
+    bug("proof-by-host-name", "takeover.rs", "proof.site == own.site", "proof.site.host == own.site.host"),
     bug("proof-without-probe", "takeover.rs", "self.dead.as_ref() == Some(&proof.process)", "true"),
     bug(
         "proof-of-earlier-term",
