@@ -88,7 +88,7 @@ fn excuse(ledger: &Ledger, now: Duration, earlier: &TermLog, later: &TermLog) ->
     let reissued = ledger.states[..ended - 1].iter().any(|state| state.version == version);
     let stale_write_matched = reissued && matches!(by, Author::Process(_));
 
-    if stale_write_matched || edited_between(ledger, Edit::Restore, stint.from.min(viewed), taking.from) {
+    if stale_write_matched || edited_between(ledger, Edit::Restore, stint.from.min(viewed), taking.from + 1) {
         return Some(Limit::Restored);
     } else if edited_between(ledger, Edit::ForceRelease, stint.from, taking.from) {
         return Some(Limit::ForcedRelease);
