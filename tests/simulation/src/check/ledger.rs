@@ -73,6 +73,7 @@ pub struct State {
     pub version: Option<Version>,
     /// Whether it carries a mark, readable or not.
     pub marked: bool,
+    pub mark_readable: bool,
 }
 
 pub struct Ledger {
@@ -89,8 +90,14 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new() -> Self {
-        let nothing =
-            State { by: Author::Past, at: Duration::ZERO, stint: None, version: None, marked: false };
+        let nothing = State {
+            by: Author::Past,
+            at: Duration::ZERO,
+            stint: None,
+            version: None,
+            marked: false,
+            mark_readable: false,
+        };
         Self {
             processes: Vec::new(),
             terms: Vec::new(),
@@ -268,7 +275,9 @@ impl Ledger {
             self.stints[index].last_sent = self.stints[index].last_sent.max(sent);
         }
         let marked = after.is_some_and(|record| record.mark.is_some());
+        let mark_readable = after.is_some_and(|record| record.current_mark().is_some());
         self.states.push(State {
+            mark_readable,
             by,
             at: now,
             stint: current,

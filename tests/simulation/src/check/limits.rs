@@ -118,8 +118,13 @@ fn excuse(ledger: &Ledger, now: Duration, earlier: &TermLog, later: &TermLog) ->
 
 /// Whether the states `shown` prove that `stint` was there, and that a third party cut it off at `ended`.
 fn knew(ledger: &Ledger, shown: &[Change], stint: &Stint, ended: Change) -> bool {
-    let marked_holder =
-        |change: &Change| (stint.from..ended).contains(change) && ledger.states[*change].marked;
+    // A mark that could not be read, and was then removed, never showed that the holder is one of ours.
+    let last = shown.iter().rfind(|change| **change < ended);
+    let marked_holder = |change: &Change| {
+        let state = &ledger.states[*change];
+        (stint.from..ended).contains(change)
+            && (state.mark_readable || (state.marked && last == Some(change)))
+    };
     if ledger.states[ended].version.is_none() {
         // Whatever comes after a deletion has another uid.
         return shown.iter().any(|change| (stint.from..ended).contains(change));
