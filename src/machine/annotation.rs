@@ -123,6 +123,9 @@ pub struct ProcessKey(pub Arc<str>);
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Successor {
     pub candidate: Identity,
+    /// It has only just become ready. Any other standby merely fills an empty place, and yields to one that has.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub newcomer: bool,
 }
 
 impl Annotated for Successor {

@@ -31,7 +31,7 @@ impl Machine {
             taken: self.claim.is_none(),
         };
         if term.is_lost() && !self.candidacy.is_shutting_down() {
-            // A new term, if the Lease still names us, is one write sooner than a release and a race.
+            // Nobody waits for this: if the Lease still names us, a later write releases it or begins a new term.
             self.close(step, ended, Outcome::Lost);
         } else {
             self.closing = Some(Closing { until: step.now + TIME_TO_RELEASE, term: Some(ended) });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Annotation, HEALTHY_TERM, Instant, Machine, Mark, MarkState, Reason, Record, Request, Successor,
+    Annotation, Connection, HEALTHY_TERM, Instant, Machine, Mark, MarkState, Reason, Record, Request,
     claim::{Claim, next_transitions},
     step::Step,
     succession::Succession,
@@ -37,6 +37,8 @@ impl Machine {
         }
         let timings = self.settings.timings;
         if let Some(connection) = self.writes.turn(step, &timings, self.limit())
+            // A hint is not worth a second attempt beside a slow one.
+            && (intent, connection) != (Intent::Offer, Connection::New)
             && let Some(record) = self.compose(step, intent)
         {
             self.writes.send(step, intent, Request::write(record), connection);
@@ -188,8 +190,7 @@ impl Machine {
             }
             Intent::ReleaseForDead => Some(self.takeover.write(step, &base)),
             Intent::Offer => {
-                self.succession.on_offer();
-                Some(Record { successor: Some(Annotation::new(Successor { candidate: me })), ..base })
+                Some(Record { successor: Some(Annotation::new(self.succession.offer(me))), ..base })
             }
         }
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Identity, Instant, Record, step::Step};
+use super::{
+    Annotation, Identity, Instant, Record, Successor,
+    step::{Step, doubled},
+};
 
 const HEAD_START: Duration = Duration::from_millis(100);
 /// The others come over this many milliseconds, so that a dead successor does not cause a stampede.
@@ -10,20 +13,24 @@ const SPREAD_MILLIS: u64 = 20;
 const NEWCOMER_ATTEMPTS: u8 = 4;
 const NEWCOMER_DELAY: Duration = Duration::from_millis(100);
 const OFFER_DELAY: Duration = Duration::from_millis(250);
+/// It doubles with each offer that has left no entry, so that a crowd does not keep a slow server busy.
 const OFFER_SPREAD: Duration = Duration::from_secs(2);
+const WIDEST_OFFER_SPREAD: Duration = Duration::from_secs(64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Succession {
     /// How often we may still write ourselves over another's entry, as the newest candidate.
     newcomer_attempts: u8,
-    /// Whether we have stood before, which makes whoever records itself now at least as new as we are.
+    /// Whether we have stood before, which makes a newcomer that records itself now at least as new as we are.
     stood: bool,
     offer_at: Option<Instant>,
+    /// Our offers since we last saw an entry.
+    offers: u32,
 }
 
 impl Succession {
     pub fn new() -> Self {
-        Self { newcomer_attempts: NEWCOMER_ATTEMPTS, stood: false, offer_at: None }
+        Self { newcomer_attempts: NEWCOMER_ATTEMPTS, stood: false, offer_at: None, offers: 0 }
     }
 
     /// How long we leave a free Lease to the next in line.
@@ -35,8 +42,12 @@ impl Succession {
     }
 
     pub fn on_record(&mut self, before: Option<&Record>, record: &Record, me: &Identity) {
-        let entered =
-            record.successor.is_some() && before.is_some_and(|before| before.successor != record.successor);
+        let entry = record.successor.as_ref().and_then(Annotation::content);
+        if entry.is_some() {
+            self.offers = 0;
+        }
+        let entered = entry.is_some_and(|entry| entry.newcomer)
+            && before.is_some_and(|before| before.successor != record.successor);
         if (entered && self.stood) || record.holder() == Some(me) {
             self.newcomer_attempts = 0;
         }
@@ -53,13 +64,18 @@ impl Succession {
         let at = *self.offer_at.get_or_insert_with(|| match (first_look, newcomer) {
             (true, _) => step.now,
             (false, true) => step.now + NEWCOMER_DELAY + step.jitter(NEWCOMER_DELAY),
-            (false, false) => step.now + OFFER_DELAY + step.jitter(OFFER_SPREAD),
+            (false, false) => {
+                step.now + OFFER_DELAY + step.jitter(doubled(OFFER_SPREAD, self.offers, WIDEST_OFFER_SPREAD))
+            }
         });
         step.reached(at)
     }
 
-    pub fn on_offer(&mut self) {
+    pub fn offer(&mut self, candidate: Identity) -> Successor {
+        let newcomer = self.newcomer_attempts != 0;
         self.newcomer_attempts = self.newcomer_attempts.saturating_sub(1);
+        self.offers = self.offers.saturating_add(1);
         self.offer_at = None;
+        Successor { candidate, newcomer }
     }
 }

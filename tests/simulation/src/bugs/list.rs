@@ -91,6 +91,7 @@ pub const BUGS: &[Bug] = &[
     bug("no-head-start", "succession.rs", "HEAD_START + Duration::from_millis(seed % SPREAD_MILLIS)", "Duration::ZERO"),
     bug("waits-for-dead-successor", "plan.rs", "Succession::head_start(record, me, self.settings.seed)", "Succession::head_start(record, me, self.settings.seed) * 20"),
     bug("oldest-stays-next", "succession.rs", "newcomer && next != me", "false"),
+    bug("newcomer-yields-to-old-standby", "succession.rs", "entry.is_some_and(|entry| entry.newcomer)", "entry.is_some()"),
     bug("standbys-fight-to-be-next", "succession.rs", "self.newcomer_attempts > 0", "true"),
     also_in_model(bug(
         "successor-pre-empts",

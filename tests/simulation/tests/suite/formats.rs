@@ -54,7 +54,8 @@ fn the_samples_of_version_1_are_read_and_written() {
     is_stored_as(full, sample!("term-draining"));
     is_stored_as(Mark { state: MarkState::Released, ..leading() }, sample!("term-released"));
     is_stored_as(forced, sample!("term-forced"));
-    is_stored_as(Successor { candidate: "widget-1_p7q2".into() }, sample!("next"));
+    is_stored_as(Successor { candidate: "widget-1_p7q2".into(), newcomer: false }, sample!("next"));
+    is_stored_as(Successor { candidate: "widget-1_p7q2".into(), newcomer: true }, sample!("next-newcomer"));
     is_stored_as(StepDown { holder: "widget-0_k3x9".into(), term: Serial(2) }, sample!("step-down"));
 }
 

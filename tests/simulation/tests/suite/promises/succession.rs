@@ -51,6 +51,17 @@ proptest! {
     }
 }
 
+/// After B has taken over, C offers itself at a random moment. The newcomer is tried at every one.
+#[test]
+fn a_newcomer_is_next_even_if_an_old_standby_offers_itself_at_the_same_moment() {
+    for arrival in 100..2400 {
+        let scenario = Scenario::calm([secs(0), secs(2), secs(1), secs(5) + ms(arrival)].map(Node::ours));
+        let scenario =
+            scenario.incident(secs(5), A, Incident::Sigterm).incident(secs(10), B, Incident::Sigterm);
+        expect(&scenario, |report| matches!(leaders(report)[..], [A, B, new] if new > C));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { max_shrink_iters: 0, ..cases(4) })]
 
