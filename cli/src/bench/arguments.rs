@@ -34,7 +34,7 @@ Examples:
 pub struct Args {
     #[command(subcommand)]
     pub(super) hidden: Option<Hidden>,
-    /// Fewer scenarios and samples, in under a minute
+    /// Fewer scenarios and samples, in about a minute
     #[arg(long)]
     quick: bool,
     /// Include the scenarios that put real load on the API server

@@ -200,7 +200,7 @@ impl Plan {
             }
         }
         if self.quick {
-            samples = samples.min(if is_fast && stage != Stage::Slow { 30 } else { 2 });
+            samples = samples.min(if is_fast && stage != Stage::Slow { 12 } else { 2 });
             leases = leases.max(samples.div_ceil(6)).min(samples);
         }
         samples = self.samples.unwrap_or(samples);
