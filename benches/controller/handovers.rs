@@ -54,11 +54,12 @@ pub async fn measure(namespace: &Namespace, size: &Size) -> Result<(), BoxError>
         async |index| maps.create(&Default::default(), &object(&format!("object-{index}"))).await.map(drop);
     stream::iter(0..size.objects).map(create).buffer_unordered(16).try_collect::<()>().await?;
 
-    let mut leader = copy(namespace.admin(), "replica", Start::Warm, "first")?;
-    reported(&leader, "first reconcile").await?;
     let mut samples = STARTS.map(|_| (Vec::new(), Vec::new()));
     for round in 0..size.rounds {
         eprintln!("round {} of {}", round + 1, size.rounds);
+        // Every row follows a warm leader: a cold one works off its queue before it releases.
+        let mut leader = copy(namespace.admin(), "replica", Start::Warm, &format!("first-{round}"))?;
+        reported(&leader, "first reconcile").await?;
         for (index, (start, _)) in STARTS.into_iter().enumerate() {
             let name = format!("replica-{round}-{index}");
             let successor = copy(namespace.admin(), "replica", start, &name)?;
@@ -79,6 +80,7 @@ pub async fn measure(namespace: &Namespace, size: &Size) -> Result<(), BoxError>
             waits.push(seen.saturating_sub(changed));
             leader = successor;
         }
+        leader.terminate().await.success().then_some(()).ok_or("a leader did not end well")?;
     }
     print(size, samples.map(|(gaps, waits)| (Spread::of(gaps), Spread::of(waits))));
     Ok(())
