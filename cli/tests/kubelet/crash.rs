@@ -77,6 +77,8 @@ fn crash_once(app: &App, leader: &Stint, crash: Crash, restarts: i32) -> Duratio
 /// The pod object is gone and its name is reused, while its container works on.
 pub fn force_deleted(name: &str) -> String {
     let (app, pod, old) = lone_pod(name);
+    // The kubelet's first syncs call the shim, and one that hung would keep the new pod from starting.
+    std::thread::sleep(Duration::from_secs(5));
     // A healthy node would kill it within two seconds. With its shim frozen, no signal gets through.
     let status = std::fs::read_to_string(format!("/proc/{}/status", app.init(&old.pod))).unwrap();
     let shim = status
