@@ -137,7 +137,7 @@ impl HookError {
 }
 
 /// An error and its causes, on one line.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
         // Many errors repeat their cause in their own message.
@@ -154,4 +154,19 @@ pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> String {
         .copied()
         .or_else(|| payload.downcast_ref::<String>().map(String::as_str));
     text.unwrap_or("no message").to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Layer(&'static str, #[source] Option<BoxError>);
+
+    #[test]
+    fn a_quoted_cause_is_not_repeated() {
+        let cause = Layer("connect: refused", Some(Layer("refused", None).into()));
+        assert_eq!(with_causes(&Layer("cannot read", Some(cause.into()))), "cannot read: connect: refused");
+    }
 }

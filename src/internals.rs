@@ -3,11 +3,7 @@
 #[cfg(target_os = "linux")]
 pub use crate::crash::alive_socket;
 use crate::{Election, driver::LastResort};
-pub use crate::{
-    api::{LeaseApi, build_client},
-    names::LeaseName,
-    probes::without_secrets,
-};
+pub use crate::{api::build_client, error::with_causes, names::LeaseName, probes::without_secrets};
 
 /// The pure protocol.
 pub mod machine {

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use kube_handover::internals::with_causes;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -63,7 +64,7 @@ pub fn start(flags: &Flags) -> Log {
 impl Log {
     /// Reports why the command failed, on one line.
     pub fn fatal(&self, error: &anyhow::Error) {
-        let line = text::error_line(error.as_ref());
+        let line = with_causes(error.as_ref());
         match self.0 {
             Format::Text => QUEUE.push(&format!("error: {line}")),
             Format::Json => tracing::error!("{line}"),

@@ -11,6 +11,7 @@ use kube_handover::internals::{
         Record, TIME_TO_RELEASE,
         operator::{self, Program, Refusal},
     },
+    with_causes,
 };
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -20,7 +21,6 @@ use crate::{
     api::{self, Leases},
     cluster, duration,
     process::{self, CommandLine, Event, Family, Signals},
-    text,
 };
 
 /// How long a silent API server can delay the program's start.
@@ -139,7 +139,7 @@ impl Cluster<'_> {
             match self.read().await {
                 Ok(record) => return drop(seen.set(record)),
                 Err(error) if tried.take().is_some() => {
-                    let error = text::error_line(error.as_ref());
+                    let error = with_causes(error.as_ref());
                     warn!(
                         reason = "api_unreachable",
                         error, "cannot read the Lease yet; starting the command all the same"
@@ -170,7 +170,7 @@ impl Cluster<'_> {
             }
             Ok(Err(refusal)) => warn!(reason = refusal.reason(), "not releasing the Lease: {refusal}"),
             Err(_) => {
-                let error = text::error_line(trouble.as_ref());
+                let error = with_causes(trouble.as_ref());
                 warn!(reason = "not_released", error, "gave up releasing the Lease; it is left to expire");
             }
         }

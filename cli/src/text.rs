@@ -43,19 +43,6 @@ pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) 
     print(String::from_utf8_lossy(&table.into_inner()?).trim_end())
 }
 
-/// An error and its causes on one line. Many errors quote their cause, which is then not repeated.
-pub fn error_line(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut line = String::new();
-    for cause in anyhow::Chain::new(error) {
-        let cause = cause.to_string();
-        if !line.contains(&cause) {
-            line.push_str(if line.is_empty() { "" } else { ": " });
-            line.push_str(&cause);
-        }
-    }
-    line
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -71,11 +58,5 @@ mod tests {
     fn escaped_json_keeps_its_value() {
         let json = escape(&serde_json::to_string(HOSTILE).unwrap());
         assert_eq!(serde_json::from_str::<String>(&json).unwrap(), HOSTILE);
-    }
-
-    #[test]
-    fn a_quoted_cause_is_not_repeated() {
-        let error = anyhow::anyhow!("refused").context("connect: refused").context("cannot read");
-        assert_eq!(error_line(error.as_ref()), "cannot read: connect: refused");
     }
 }

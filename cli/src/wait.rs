@@ -3,7 +3,10 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::bail;
-use kube_handover::internals::machine::{Record, operator::Verdict};
+use kube_handover::internals::{
+    machine::{Record, operator::Verdict},
+    with_causes,
+};
 
 use crate::{
     api::{Follower, Leases},
@@ -48,7 +51,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 fn live_leader(args: &Args, leases: &Leases, follower: &Follower) -> Result<String, String> {
     let observation = &follower.observation;
     if let Some(error) = &follower.trouble {
-        return Err(text::error_line(error.as_ref()));
+        return Err(with_causes(error.as_ref()));
     }
     let verdict = observation.verdict(follower.now());
     let explain = |verdict: Verdict| Report::new(leases.namespace(), &args.name, follower, verdict).message;

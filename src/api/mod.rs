@@ -24,7 +24,7 @@ const WATCH_SECONDS: u32 = 290;
 
 /// One Lease on one API server.
 #[derive(Clone)]
-pub struct LeaseApi {
+pub(crate) struct LeaseApi {
     link: Arc<Link>,
     lease: LeaseName,
     /// Taken by an attempt while it waits in the link's queue.
@@ -32,27 +32,10 @@ pub struct LeaseApi {
 }
 
 impl LeaseApi {
-    /// Builds clients on the current runtime. It sends no request.
-    #[cfg(feature = "unstable-internals")]
-    pub async fn connect(config: kube::Config, lease: LeaseName) -> Result<Self, BoxError> {
-        Self::over(Arc::new(Link::new(config)), lease).await
-    }
-
-    pub(crate) async fn over(link: Arc<Link>, lease: LeaseName) -> Result<Self, BoxError> {
+    /// Builds a client on the current runtime. It sends no request.
+    pub async fn over(link: Arc<Link>, lease: LeaseName) -> Result<Self, BoxError> {
         link.requests.client(Connection::Warm).await?;
         Ok(Self { link, lease, queued: Arc::default() })
-    }
-
-    /// Reads the Lease.
-    #[cfg(feature = "unstable-internals")]
-    pub async fn get(&self) -> Reply {
-        self.exchange(&Request::Get, Connection::Warm).await
-    }
-
-    /// Updates the Lease on the version and uid of `record`, or creates it if that has none.
-    #[cfg(feature = "unstable-internals")]
-    pub async fn write(&self, record: Record) -> Reply {
-        self.exchange(&Request::write(record), Connection::Warm).await
     }
 
     /// `Opened`, the current state if there is one, each change, and at last `Ended` or `Failed`.
@@ -69,23 +52,23 @@ impl LeaseApi {
     }
 
     /// Whether an attempt has not even left the process. Then another beside it would only lengthen the queue.
-    pub(crate) fn is_queued(&self) -> bool {
+    pub fn is_queued(&self) -> bool {
         self.queued.try_lock().is_err()
     }
 
-    pub(crate) async fn exchange(&self, request: &Request, connection: Connection) -> Reply {
+    pub async fn exchange(&self, request: &Request, connection: Connection) -> Reply {
         match self.send(&self.link.requests, request, connection).await {
             Ok(response) => response::reply(response, request.verb()).await,
             Err(failure) => Reply::Failed(failure),
         }
     }
 
-    pub(crate) fn lease(&self) -> &LeaseName {
+    pub fn lease(&self) -> &LeaseName {
         &self.lease
     }
 
     /// Creates an Event in the Lease's namespace.
-    pub(crate) async fn create_event(&self, event: &serde_json::Value) -> Result<(), Failure> {
+    pub async fn create_event(&self, event: &serde_json::Value) -> Result<(), Failure> {
         let path = format!("/api/v1/namespaces/{}/events", self.lease.namespace());
         let http = json_request(Method::POST, path, Body::from(event.to_string().into_bytes()))?;
         let pool = &self.link.events;

@@ -132,9 +132,9 @@ impl Election {
         }))
     }
 
-    fn observers(&mut self) -> (Option<Outbox>, Vec<Observer>) {
-        let (mut observers, tally) = (std::mem::take(&mut self.observers), self.board.tally.clone());
-        observers.push(Box::new(move |entry| tally.count(entry)));
+    fn observers(&self) -> (Option<Outbox>, Vec<Observer>) {
+        let tally = self.board.tally.clone();
+        let mut observers: Vec<Observer> = vec![Box::new(move |entry| tally.count(entry))];
         let (outbox, observer) =
             (self.events && matches!(self.backend, Backend::Cluster(_))).then(Outbox::new).unzip();
         observers.extend(observer);

@@ -9,11 +9,14 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use kube_handover::{Check, Election, Error, ProbeServer, internals};
+use kube_handover::{
+    Check, Election, Error, ProbeServer,
+    internals::{self, with_causes},
+};
 use tokio_util::sync::CancellationToken;
 
 use self::supervisor::{Ending, Supervisor};
-use crate::{cluster, duration, process::CommandLine, text};
+use crate::{cluster, duration, process::CommandLine};
 
 const READY_PERIOD: Duration = Duration::from_millis(500);
 /// What a shell reports for SIGKILL.
@@ -130,10 +133,10 @@ fn exit_code(ending: Option<Ending>, elected: Result<(), Error>) -> anyhow::Resu
         (Some(Ending::Killed), _) | (_, Err(Error::Forced)) => FORCED,
         (Some(Ending::Stopped(code)), _) if code != 0 => code,
         (_, Ok(())) => 0,
-        (_, Err(error)) => bail!(text::error_line(error)),
+        (_, Err(error)) => bail!(with_causes(error)),
     };
     if let Err(error) = elected {
-        tracing::error!("{}", text::error_line(&error));
+        tracing::error!("{}", with_causes(&error));
     }
     Ok(code)
 }

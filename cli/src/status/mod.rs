@@ -5,7 +5,7 @@ mod report;
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::bail;
-use kube_handover::internals::machine::operator::Verdict;
+use kube_handover::internals::{machine::operator::Verdict, with_causes};
 
 pub use self::report::Report;
 use crate::{
@@ -114,7 +114,7 @@ async fn watch(leases: &Leases, name: &str, output: Output) -> anyhow::Result<()
     let (mut shown, mut new_term, mut was_blind) = (None, false, false);
     loop {
         if let Some(error) = follower.trouble.as_ref().filter(|_| !was_blind) {
-            tracing::warn!(reason = "api_unreachable", "{}", text::error_line(error.as_ref()));
+            tracing::warn!(reason = "api_unreachable", "{}", with_causes(error.as_ref()));
         }
         was_blind = follower.trouble.is_some();
         if let Some(verdict) = follower.observation.verdict(follower.now()).filter(|_| !was_blind) {
