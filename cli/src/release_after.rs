@@ -75,7 +75,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
                 _ = &mut may_start => break,
             }
         }
-        family.start(args.command.command(), None)?;
+        family.start(&args.command, &[], None)?;
         let reading = reading.then(|()| std::future::pending());
         tokio::select! {
             () = supervise(&mut family, &mut signals, args.drain_timeout) => {}

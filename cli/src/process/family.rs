@@ -4,17 +4,12 @@
 //! descendants". Only children are ever signalled, because nobody else can reap them and so their ids
 //! cannot be reused. Grandchildren get their turn when they are adopted.
 
-use std::{
-    collections::HashSet,
-    fs, io,
-    os::fd::BorrowedFd,
-    process::{Command, ExitStatus},
-};
+use std::{collections::HashSet, fs, io, os::fd::BorrowedFd, process::ExitStatus};
 
 use rustix::process::{Pid, getpid, set_child_subreaper};
 
 use super::{
-    CannotStart,
+    CannotStart, CommandLine,
     sys::{self, Reaped},
 };
 
@@ -43,16 +38,13 @@ impl Family {
     /// Starts COMMAND. The previous one's family must be gone.
     pub fn start(
         &mut self,
-        mut command: Command,
-        keep_open: Option<BorrowedFd<'static>>,
+        command: &CommandLine,
+        variables: &[(&str, &str)],
+        keep_open: Option<BorrowedFd>,
     ) -> Result<Pid, CannotStart> {
         let strangers = if self.reap_all() { children().collect() } else { HashSet::new() };
         *self = Self { strangers, ..Self::default() };
-        sys::tie_to_parent(&mut command, keep_open);
-        let child = command
-            .spawn()
-            .map_err(|cause| CannotStart { program: command.get_program().to_owned(), cause })?;
-        let pid = Pid::from_child(&child);
+        let pid = command.spawn(variables, keep_open)?;
         (self.command, self.alive) = (Some(pid), true);
         Ok(pid)
     }

@@ -8,14 +8,19 @@ mod signals;
 mod sys;
 
 use std::{
-    ffi::{OsStr, OsString},
+    env,
+    ffi::{CString, OsStr, OsString},
     io,
-    os::unix::{fs::PermissionsExt, process::ExitStatusExt},
+    os::{
+        fd::BorrowedFd,
+        unix::{fs::PermissionsExt, process::ExitStatusExt},
+    },
     path::PathBuf,
-    process::{Command, ExitStatus},
+    process::ExitStatus,
 };
 
 pub use family::Family;
+use rustix::process::Pid;
 pub use signals::{Event, Signals};
 pub use sys::tie_to_parent;
 
@@ -32,19 +37,22 @@ impl CommandLine {
         &self.words[0]
     }
 
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(self.program());
-        command.args(&self.words[1..]);
-        command
+    /// Starts it with our environment and `variables`, to die with this thread.
+    fn spawn(&self, variables: &[(&str, &str)], keep_open: Option<BorrowedFd>) -> Result<Pid, CannotStart> {
+        let inherited = env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));
+        let added = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+        let entries = inherited.chain(added).map(|(name, value)| [name, value].join(OsStr::new("=")));
+        let spawn = || sys::spawn(&c_strings(self.words.iter().cloned())?, &c_strings(entries)?, keep_open);
+        spawn().map_err(|cause| CannotStart { program: self.program().to_owned(), cause })
     }
 
     /// Finds a typo now, and not on the day that this standby has to take over.
     pub fn check(&self) -> Result<(), CannotStart> {
         let program = self.program();
-        let places: Vec<PathBuf> = match std::env::var_os("PATH") {
+        let places: Vec<PathBuf> = match env::var_os("PATH") {
             _ if program.is_empty() => Vec::new(),
             _ if program.as_encoded_bytes().contains(&b'/') => vec![program.into()],
-            Some(path) => std::env::split_paths(&path).map(|folder| folder.join(program)).collect(),
+            Some(path) => env::split_paths(&path).map(|folder| folder.join(program)).collect(),
             None => return Ok(()), // Only the C library knows its default.
         };
         let mut cause = libc::ENOENT;
@@ -56,6 +64,10 @@ impl CommandLine {
         }
         Err(CannotStart { program: program.to_owned(), cause: io::Error::from_raw_os_error(cause) })
     }
+}
+
+fn c_strings(texts: impl Iterator<Item = OsString>) -> io::Result<Vec<CString>> {
+    texts.map(|text| Ok(CString::new(text.into_encoded_bytes())?)).collect()
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -166,12 +166,10 @@ impl<'a> Supervisor<'a> {
     }
 
     fn start(&mut self, term: &Term) -> Result<(), CannotStart> {
-        let mut command = self.command.command();
-        command
-            .env("KUBE_HANDOVER_IDENTITY", term.identity())
-            .env("KUBE_HANDOVER_TOKEN", term.token().to_string());
+        let token = term.token().to_string();
+        let variables = [("KUBE_HANDOVER_IDENTITY", term.identity()), ("KUBE_HANDOVER_TOKEN", &token)];
         let proof_of_life = self.crash_takeover.then(internals::alive_socket).and_then(Result::ok);
-        let pid = self.family.start(command, proof_of_life)?;
+        let pid = self.family.start(self.command, &variables, proof_of_life)?;
         info!(reason = "command_started", pid = pid.as_raw_pid(), "started the command");
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, process::Stdio};
 
-use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, eventually};
+use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, command, eventually};
 
 use crate::{
     container::{Container, children},
@@ -25,6 +25,38 @@ async fn arguments_streams_and_environment_reach_the_command() {
     assert!(term.strip_prefix(&format!("{holder} ")).unwrap().parse::<u64>().unwrap() > 0);
     assert_eq!(rest, "[][a b][--][-n][--help][$HOME][?]\nfrom stdin\n");
     assert!(run.stderr().lines().any(|line| line == "oops"));
+}
+
+#[tokio::test]
+async fn its_own_variables_replace_inherited_ones_and_the_rest_pass_as_they_are() {
+    let namespace = Namespace::new().await;
+    let mut command = handover(namespace.admin(), "run --lease=app -- env");
+    command.env("KUBE_HANDOVER_TOKEN", "stale").env("ODD", "a=b c").env("EMPTY", "");
+    let stdout = exits(0, &mut command).await.stdout();
+    let tokens = Vec::from_iter(stdout.lines().filter_map(|line| line.strip_prefix("KUBE_HANDOVER_TOKEN=")));
+    assert!(matches!(tokens[..], [token] if token.parse::<u64>().is_ok()), "{tokens:?}");
+    assert_contains(&format!("\n{stdout}"), &["\nODD=a=b c\n", "\nEMPTY=\n"]);
+}
+
+#[tokio::test]
+async fn the_command_has_the_signals_and_descriptors_that_it_would_have_without_the_wrapper() {
+    let namespace = Namespace::new().await;
+    let nohup = ["sh", "-c", r#"trap '' HUP; exec "$@""#, "sh"];
+    for show in [&["grep", "^Sig[BI]", "/proc/self/status"][..], &["ls", "/proc/self/fd"]] {
+        let bare = exits(0, &mut through(&nohup, command(show[0]).args(&show[1..]))).await;
+        let mut run = handover(namespace.admin(), "run --lease=app --");
+        assert_eq!(exits(0, &mut through(&nohup, run.args(show))).await.stdout(), bare.stdout());
+    }
+}
+
+#[tokio::test]
+async fn a_script_without_an_interpreter_line_runs_with_any_number_of_arguments() {
+    let namespace = Namespace::new().await;
+    let script = namespace.directory().join("script");
+    // Written by another process, since a descriptor here could pass to a fork and keep the file busy.
+    exits(0, command("sh").args(["-c", r#"echo 'echo $#' >"$0"; chmod +x "$0""#]).arg(&script)).await;
+    let mut run = handover(namespace.admin(), "run --lease=app --");
+    assert_eq!(exits(0, run.arg(script).args(vec!["x"; 30_000])).await.stdout(), "30000\n");
 }
 
 #[tokio::test]

@@ -81,7 +81,7 @@ impl Process {
     ) -> anyhow::Result<Self> {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         // A harness that is killed outright must not leave candidates renewing on a user's cluster.
-        crate::process::tie_to_parent(command.as_std_mut(), None);
+        crate::process::tie_to_parent(command.as_std_mut());
         let mut child =
             command.spawn().with_context(|| format!("cannot start {:?}", command.as_std().get_program()))?;
         let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;

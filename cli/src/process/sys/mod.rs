@@ -1,19 +1,20 @@
 //! The calls that have no safe wrapper.
 #![allow(unsafe_code)]
 
+mod spawn;
+
 use std::{
     io,
-    os::{
-        fd::BorrowedFd,
-        unix::process::{CommandExt, ExitStatusExt},
-    },
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus},
 };
 
 use rustix::{
-    io::{Errno, FdFlags},
+    io::Errno,
     process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions},
 };
+
+pub use self::spawn::spawn;
 
 /// Children of every kind, of this thread only, without blocking.
 const WAIT_FLAGS: u32 = (libc::__WALL | libc::__WNOTHREAD | libc::WNOHANG) as u32;
@@ -48,27 +49,26 @@ pub fn send(pid: Pid, signal: i32) -> io::Result<()> {
 }
 
 pub fn is_ignored(signal: i32) -> bool {
+    disposition(signal) == Some(libc::SIG_IGN)
+}
+
+fn disposition(signal: i32) -> Option<libc::sighandler_t> {
     // SAFETY: all zeroes is a valid sigaction, and with no new action the call only writes to it.
     unsafe {
         let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+        (libc::sigaction(signal, std::ptr::null(), &mut current) == 0).then_some(current.sa_sigaction)
     }
 }
 
-/// Makes the command die with this thread, and inherit `keep_open`.
-pub fn tie_to_parent(command: &mut Command, keep_open: Option<BorrowedFd<'static>>) {
+/// Makes the command die with this thread.
+pub fn tie_to_parent(command: &mut Command) {
     let parent = rustix::process::getpid();
-    let tie = move || {
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        // The parent may have died before the line above.
-        if rustix::process::getppid() != Some(parent) {
-            return Err(Errno::SRCH.into());
-        }
-        if let Some(descriptor) = keep_open {
-            rustix::io::fcntl_setfd(descriptor, FdFlags::empty())?;
-        }
-        Ok(())
-    };
     // SAFETY: between fork and exec the closure makes system calls only: no allocation, no lock.
-    unsafe { command.pre_exec(tie) };
+    unsafe { command.pre_exec(move || Ok(die_with(parent)?)) };
+}
+
+fn die_with(parent: Pid) -> Result<(), Errno> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // The parent may have died before the line above.
+    if rustix::process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH) }
 }
