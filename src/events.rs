@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::{runtime::Handle, sync::mpsc};
+use tokio::{runtime::Handle, sync::mpsc, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -85,10 +85,14 @@ impl Outbox {
             };
             tokio::time::sleep(DELAY).await;
             let event = event(api.lease(), uid.as_ref(), identity.as_str(), what, at);
-            let why = match tokio::time::timeout(TIME_TO_SEND, api.create_event(&event)).await {
-                Ok(Ok(())) => continue,
-                Ok(Err(failure)) => failure.to_string(),
-                Err(_) => format!("no answer within {TIME_TO_SEND:?}"),
+            let (slot, api) = (api.slot_for_event().await, api.clone());
+            // It outlives the election, since to hang up would close the connection that other Leases' Events need.
+            let sending =
+                tokio::spawn(timeout(TIME_TO_SEND, async move { api.create_event(slot, &event).await }));
+            let why = match sending.await {
+                Ok(Ok(Ok(()))) | Err(_) => continue,
+                Ok(Ok(Err(failure))) => failure.to_string(),
+                Ok(Err(_)) => format!("no answer within {TIME_TO_SEND:?}"),
             };
             if !std::mem::replace(&mut told, true) {
                 let text = format!("cannot create Events, which the election does not need: {why}");
@@ -102,7 +106,7 @@ impl Events {
     /// Waits briefly for the last Event, unless the release has shown that the API server does not answer.
     pub async fn flush(self) {
         if self.released.load(Ordering::Relaxed) {
-            let _ = tokio::time::timeout(TIME_TO_FLUSH, self.task).await;
+            let _ = timeout(TIME_TO_FLUSH, self.task).await;
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod pool;
+mod queue;
 mod response;
 mod upstream;
 
@@ -12,7 +13,7 @@ use http::{Method, header};
 use kube::client::Body;
 
 pub use self::credentials::build_client;
-pub(crate) use self::{pool::Link, response::never_connected, upstream::Upstream};
+pub(crate) use self::{pool::Link, queue::Slot, response::never_connected, upstream::Upstream};
 use crate::{
     BoxError, Reason,
     machine::{Connection, Failure, Record, Reply, Request, Verb, WatchEvent},
@@ -39,10 +40,9 @@ impl LeaseApi {
     }
 
     /// `Opened`, the current state if there is one, each change, and at last `Ended` or `Failed`.
-    pub fn watch(&self) -> impl Stream<Item = WatchEvent> + Send + use<> {
-        let api = self.clone();
+    pub fn watch(&self, held_back: impl Fn() + Send) -> impl Stream<Item = WatchEvent> + Send {
         let opening = async move {
-            match api.send(&api.link.watches, &Request::Watch, Connection::Warm).await {
+            match self.send(&self.link.watches, &Request::Watch, Connection::Warm, held_back).await {
                 Ok(response) if response.status().is_success() => response::events(response).left_stream(),
                 Ok(response) => failed(response::refusal(response, Verb::Watch).await).right_stream(),
                 Err(failure) => failed(failure).right_stream(),
@@ -56,8 +56,9 @@ impl LeaseApi {
         self.queued.try_lock().is_err()
     }
 
-    pub async fn exchange(&self, request: &Request, connection: Connection) -> Reply {
-        match self.send(&self.link.requests, request, connection).await {
+    /// `held_back` is called as in [`Queue::slot`](queue::Queue::slot).
+    pub async fn exchange(&self, request: &Request, connection: Connection, held_back: impl Fn()) -> Reply {
+        match self.send(&self.link.requests, request, connection, held_back).await {
             Ok(response) => response::reply(response, request.verb()).await,
             Err(failure) => Reply::Failed(failure),
         }
@@ -67,12 +68,18 @@ impl LeaseApi {
         &self.lease
     }
 
+    /// Waits behind the other Events, and briefly for a rush of Lease requests to pass.
+    pub async fn slot_for_event(&self) -> Slot {
+        let slot = self.link.events.queue.slot(|| ()).await;
+        self.link.requests.queue.lull().await;
+        slot
+    }
+
     /// Creates an Event in the Lease's namespace.
-    pub async fn create_event(&self, event: &serde_json::Value) -> Result<(), Failure> {
+    pub async fn create_event(&self, slot: Slot, event: &serde_json::Value) -> Result<(), Failure> {
         let path = format!("/api/v1/namespaces/{}/events", self.lease.namespace());
         let http = json_request(Method::POST, path, Body::from(event.to_string().into_bytes()))?;
-        let pool = &self.link.events;
-        let response = self.dispatch(pool, pool.slot().await, http, Connection::Warm).await?;
+        let response = self.dispatch(&self.link.events, slot, http, Connection::Warm).await?;
         if !response.status().is_success() {
             return Err(response::refusal(response, Verb::Create).await);
         }
@@ -86,10 +93,11 @@ impl LeaseApi {
         pool: &pool::Pool,
         request: &Request,
         connection: Connection,
+        held_back: impl Fn(),
     ) -> Result<http::Response<Body>, Failure> {
         let http = self.http(request)?;
         let queued = (request.verb() != Verb::Watch).then(|| self.queued.try_lock());
-        let slot = pool.slot().await;
+        let slot = pool.queue.slot(held_back).await;
         drop(queued);
         self.dispatch(pool, slot, http, connection).await
     }
@@ -97,7 +105,7 @@ impl LeaseApi {
     async fn dispatch(
         &self,
         pool: &pool::Pool,
-        slot: pool::Slot<'_>,
+        slot: Slot,
         http: http::Request<Body>,
         connection: Connection,
     ) -> Result<http::Response<Body>, Failure> {
@@ -107,6 +115,9 @@ impl LeaseApi {
         // A proxy before a dead API server answers too, and a new connection may reach another.
         if !response.status().is_server_error() {
             pool.answered(sent);
+        }
+        if response.status().is_success() {
+            pool.queue.succeeded();
         }
         if response.status() == http::StatusCode::UNAUTHORIZED {
             self.link.reload_credentials();

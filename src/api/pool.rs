@@ -2,27 +2,21 @@
 
 use std::{
     collections::HashMap,
-    pin::pin,
     sync::{Arc, LazyLock, Mutex, Weak},
     time::{Duration, Instant},
 };
 
 use http::{HeaderValue, header::USER_AGENT};
 use kube::{Client, Config};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::build_client;
+use super::{
+    build_client,
+    queue::{Queue, SLOTS},
+};
 use crate::{BoxError, machine::Connection, sync::lock};
 
-/// So many prompt requests run at once. It bounds the connections of a process with many Leases.
-const SLOTS: usize = 32;
 /// Events trickle out, so that those of many Leases do not crowd out the rest of a handover.
 const SLOTS_FOR_EVENTS: usize = 1;
-/// A request that takes longer gives up its slot, so that hung requests cannot hold up the rest.
-const SLOT_TIME: Duration = Duration::from_millis(500);
-/// Each request that takes over a slot opens a connection, which slows a struggling server further.
-/// So the time grows with the number of requests that are overdue, up to this.
-const LONGEST_SLOT_TIME: Duration = Duration::from_secs(2);
 /// A client that was built or answered this recently offers a connection that is as good as new.
 const YOUNG: Duration = Duration::from_millis(200);
 
@@ -48,7 +42,7 @@ impl Link {
 
     fn with(connect: Connect) -> Self {
         let pool = || Pool::new(connect.clone());
-        let events = Pool { slots: Semaphore::new(SLOTS_FOR_EVENTS), ..pool() };
+        let events = Pool { queue: Queue::new(SLOTS_FOR_EVENTS), ..pool() };
         Self { requests: pool(), watches: pool(), events }
     }
 
@@ -95,9 +89,7 @@ pub(crate) struct Pool {
     connect: Connect,
     current: Mutex<Option<Built>>,
     building: tokio::sync::Mutex<()>,
-    slots: Semaphore,
-    /// Each request that has outlasted its slot holds a clone.
-    overdue: Arc<()>,
+    pub queue: Queue,
 }
 
 struct Built {
@@ -109,17 +101,7 @@ struct Built {
 
 impl Pool {
     pub(super) fn new(connect: Connect) -> Self {
-        Self {
-            connect,
-            current: Mutex::default(),
-            building: Default::default(),
-            slots: Semaphore::new(SLOTS),
-            overdue: Arc::default(),
-        }
-    }
-
-    pub async fn slot(&self) -> Slot<'_> {
-        Slot { _permit: self.slots.acquire().await.ok(), overdue: &self.overdue }
+        Self { connect, current: Mutex::default(), building: Default::default(), queue: Queue::new(SLOTS) }
     }
 
     /// A request that was sent at `sent` has its answer. Replacing the client for another request that is
@@ -160,25 +142,6 @@ impl Pool {
     }
 }
 
-pub(crate) struct Slot<'a> {
-    _permit: Option<SemaphorePermit<'a>>,
-    overdue: &'a Arc<()>,
-}
-
-impl Slot<'_> {
-    pub async fn during<T>(self, request: impl Future<Output = T>) -> T {
-        let mut request = pin!(request);
-        let rounds = (Arc::strong_count(self.overdue) - 1) / SLOTS;
-        let time = SLOT_TIME.saturating_mul(1 + rounds as u32).min(LONGEST_SLOT_TIME);
-        if let Ok(output) = tokio::time::timeout(time, &mut request).await {
-            return output;
-        }
-        let _overdue = self.overdue.clone();
-        drop(self);
-        request.await
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -212,23 +175,5 @@ mod tests {
         let sent = Instant::now();
         pool.answered(sent);
         assert!(lock(&pool.current).as_ref().is_some_and(|built| built.proven >= sent));
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn requests_to_a_silent_server_go_out_ever_more_slowly_but_never_stop() {
-        let (pool, _) = pool();
-        let sent = Arc::new(AtomicUsize::new(0));
-        for _ in 0..1000 {
-            let (pool, sent) = (pool.clone(), sent.clone());
-            tokio::spawn(async move {
-                let slot = pool.slot().await;
-                sent.fetch_add(1, Relaxed);
-                slot.during(std::future::pending::<()>()).await;
-            });
-        }
-        tokio::time::sleep(Duration::from_millis(10_250)).await;
-        let before = sent.load(Relaxed);
-        tokio::time::sleep(LONGEST_SLOT_TIME).await;
-        assert_eq!(sent.load(Relaxed) - before, SLOTS);
     }
 }

@@ -141,7 +141,10 @@ impl Driver {
                 }
             }
             Action::Notice(notice) => self.journal.record(Entry::Machine(notice)),
-            Action::Finished => self.journal.record(Entry::Finished),
+            Action::Finished => {
+                self.requests.leave_to_finish();
+                self.journal.record(Entry::Finished);
+            }
         }
     }
 

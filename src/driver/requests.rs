@@ -1,6 +1,6 @@
 //! The machine's requests in flight.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use tokio_util::task::AbortOnDropHandle;
@@ -10,6 +10,9 @@ use crate::{
     api::LeaseApi,
     machine::{Connection, Input, Record, Reply, Request, RequestId, Uid, Version, WatchEvent},
 };
+
+/// How long a request may outlive its election.
+const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 
 pub(crate) struct Requests {
     /// `None` if the election is disabled.
@@ -26,10 +29,11 @@ impl Requests {
     pub fn send(&mut self, board: &Arc<Board>, id: RequestId, request: Request, connection: Connection) {
         let Some(api) = self.api.clone() else { return board.input(self.unopposed.answer(id, request)) };
         self.tasks.retain(|_, task| !task.is_finished());
-        let board = board.clone();
+        let (board, queue_board) = (board.clone(), board.clone());
+        let held_back = move || queue_board.input(Input::HeldBack(id));
         let task = if request == Request::Watch {
             tokio::spawn(async move {
-                let mut events = pin!(api.watch());
+                let mut events = pin!(api.watch(held_back));
                 while let Some(event) = events.next().await {
                     board.input(Input::Watch(id, event));
                 }
@@ -38,15 +42,22 @@ impl Requests {
             // To the machine this is a lost request, and it sends another in time.
             return;
         } else {
-            tokio::spawn(
-                async move { board.input(Input::Reply(id, api.exchange(&request, connection).await)) },
-            )
+            tokio::spawn(async move {
+                board.input(Input::Reply(id, api.exchange(&request, connection, held_back).await))
+            })
         };
         self.tasks.insert(id, AbortOnDropHandle::new(task));
     }
 
     pub fn cancel(&mut self, id: RequestId) {
         self.tasks.remove(&id);
+    }
+
+    /// The watch often shows a release before its reply has come.
+    pub fn leave_to_finish(&mut self) {
+        for (_, task) in self.tasks.drain().filter(|(_, task)| !task.is_finished()) {
+            tokio::spawn(tokio::time::timeout(TIME_TO_FINISH, task));
+        }
     }
 }
 

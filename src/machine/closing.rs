@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Instant, Machine, Notice, Outcome, Reason, Record, Tenure, step::Step};
+use super::{Action, Instant, Machine, Notice, Outcome, Reason, Record, Tenure, Timings, step::Step};
 
 /// Short enough for the process to be gone within five seconds of its work.
 pub const TIME_TO_RELEASE: Duration = Duration::from_millis(4500);
@@ -11,6 +11,8 @@ pub const TIME_TO_RELEASE: Duration = Duration::from_millis(4500);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Closing {
     pub until: Instant,
+    /// By then the Lease has expired, and a release would gain nothing.
+    pointless_at: Instant,
     /// `None` if a standby is taking back an acquisition.
     term: Option<Ended>,
 }
@@ -20,6 +22,17 @@ struct Ended {
     reason: Reason,
     lasted: Duration,
     taken: bool,
+}
+
+impl Closing {
+    fn new(now: Instant, timings: &Timings, term: Option<Ended>) -> Self {
+        Self { until: now + TIME_TO_RELEASE, pointless_at: now + timings.lease_duration, term }
+    }
+
+    /// The release has not reached the server yet, so the server's time for it starts anew.
+    pub fn postpone(&mut self, now: Instant) {
+        self.until = self.until.max(self.pointless_at.min(now + TIME_TO_RELEASE));
+    }
 }
 
 impl Machine {
@@ -34,7 +47,7 @@ impl Machine {
             // Nobody waits for this: if the Lease still names us, a later write releases it or begins a new term.
             self.close(step, ended, Outcome::Lost);
         } else {
-            self.closing = Some(Closing { until: step.now + TIME_TO_RELEASE, term: Some(ended) });
+            self.closing = Some(Closing::new(step.now, &self.settings.timings, Some(ended)));
         }
     }
 
@@ -43,7 +56,7 @@ impl Machine {
             return;
         }
         let owed = self.owes_release(step);
-        let closing = self.closing.get_or_insert(Closing { until: step.now + TIME_TO_RELEASE, term: None });
+        let closing = self.closing.get_or_insert(Closing::new(step.now, &self.settings.timings, None));
         if owed && !step.reached(closing.until) {
             return;
         }
@@ -54,6 +67,11 @@ impl Machine {
         }
         if self.candidacy.terminating {
             self.reason = Reason::Stopped;
+            self.watch.replace(step);
+            // Otherwise the writes are settled, and to hang up would only close connections that others share.
+            if owed {
+                self.writes.hang_up(step);
+            }
             step.act(Action::Finished);
         }
     }

@@ -20,6 +20,8 @@ pub(super) struct Flight<T> {
     pub purpose: T,
     id: RequestId,
     verb: Verb,
+    made: Instant,
+    /// When it left the process, as far as is known.
     sent: Instant,
     /// Whether its success would still give us what we want.
     useful: bool,
@@ -86,16 +88,26 @@ impl<T> Lane<T> {
             step.act(Action::Cancel(self.flights.remove(dropped).id));
         }
         let id = step.send(request, connection);
-        self.flights.push(Flight { purpose, id, verb, sent: step.now, useful: true });
+        self.flights.push(Flight { purpose, id, verb, made: step.now, sent: step.now, useful: true });
         self.last_sent = step.now;
         self.attempts = (self.attempts + 1).min(BURST);
+    }
+
+    /// Patience with this attempt starts anew. Returns whether it is one that still counts.
+    pub fn on_held_back(&mut self, id: RequestId, now: Instant) -> bool {
+        let flight = self.flights.iter_mut().find(|flight| flight.id == id && flight.useful);
+        flight.map(|flight| (flight.sent, self.last_sent) = (now, now)).is_some()
+    }
+
+    pub fn hang_up(&mut self, step: &mut Step) {
+        self.flights.drain(..).for_each(|flight| step.act(Action::Cancel(flight.id)));
     }
 
     /// Hangs up on attempts that are too old to keep a term alive.
     pub fn expire(&mut self, step: &mut Step, timings: &Timings) {
         let lifetime = timings.renew_deadline.max(Duration::from_secs(10));
         self.flights.retain(|flight| {
-            let expired = step.reached(flight.sent + lifetime);
+            let expired = step.reached(flight.made + lifetime);
             if expired {
                 step.act(Action::Cancel(flight.id));
             }

@@ -14,6 +14,8 @@ pub enum Input {
     Tick,
     Reply(RequestId, Reply),
     Watch(RequestId, WatchEvent),
+    /// Until now this request has waited in our own process, behind others that are succeeding.
+    HeldBack(RequestId),
     /// Whether the candidate may stand. It does not end a term.
     Ready(bool),
     /// Ends the term, if there is one. With [`Reason::PreStop`] a standby stays out as well.
@@ -155,7 +157,7 @@ pub enum Action {
     /// Ask the kernel whether this process is dead.
     Probe(ProcessKey),
     Notice(Notice),
-    /// The election is over. Nothing follows.
+    /// The election is over. Nothing follows, and requests that were not cancelled may run to their end.
     Finished,
 }
 

@@ -221,6 +221,7 @@ impl Machine {
             Input::Tick => {}
             Input::Reply(id, reply) => self.on_reply(step, id, reply),
             Input::Watch(id, event) => self.on_watch(step, id, event),
+            Input::HeldBack(id) => self.on_held_back(step, id),
             Input::Ready(ready) => self.candidacy.ready = ready,
             Input::End(reason) => {
                 if reason == Reason::PreStop {

@@ -75,6 +75,17 @@ impl Machine {
         }
     }
 
+    /// That wait says nothing against the server. A term's validity still counts from when its write was made.
+    pub(super) fn on_held_back(&mut self, step: &Step, id: RequestId) {
+        self.watch.on_held_back(id, step.now);
+        self.reads.on_held_back(id, step.now);
+        if self.writes.on_held_back(id, step.now)
+            && let Some(closing) = &mut self.closing
+        {
+            closing.postpone(step.now);
+        }
+    }
+
     fn on_conflict(&mut self, step: &mut Step) {
         self.view_in_doubt = true;
         self.writes.conflicted(step, &self.settings.timings);

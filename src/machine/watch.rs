@@ -87,6 +87,13 @@ impl Watch {
         }
     }
 
+    pub fn on_held_back(&mut self, id: RequestId, now: Instant) {
+        if matches!(self.state, State::Opening { id: opening, .. } if opening == id) {
+            self.state = State::Opening { id, sent: now };
+            self.owed = self.owed.map(|(version, _)| (version, now));
+        }
+    }
+
     pub fn on_open(&mut self) {
         if let State::Opening { id, sent } = self.state {
             self.state = State::Open { id, sent };

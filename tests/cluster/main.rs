@@ -9,6 +9,7 @@ mod hooks;
 mod isolation;
 mod leadership;
 mod loss;
+mod many_leases;
 mod process;
 mod real_server;
 mod scene;

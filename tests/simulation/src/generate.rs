@@ -175,6 +175,7 @@ impl Dice {
         let fate = match self.0.u32(..13) {
             0..3 => Fate::Lost,
             3 | 4 => Fate::ReplyLost,
+            5 | 6 if self.one_in(3) => Fate::Queued(delay),
             5 | 6 => Fate::Late(delay),
             7 | 8 => Fate::ReplyLate(delay),
             9 => Fate::Refused(self.pick(&[Reason::ApiUnreachable, Reason::Forbidden, Reason::Unauthorized])),

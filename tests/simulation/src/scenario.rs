@@ -219,6 +219,8 @@ pub enum Fate {
     /// It arrives late, even if its sender has hung up or died.
     Late(Duration),
     ReplyLate(Duration),
+    /// It waits so long in its own process, behind other Leases' requests.
+    Queued(Duration),
     Refused(Reason),
     /// 409 whatever the request, as an admission webhook or a proxy can answer.
     Conflict,
@@ -231,7 +233,11 @@ pub enum Fate {
 impl Fate {
     pub fn delay(self) -> Duration {
         match self {
-            Self::Late(span) | Self::ReplyLate(span) | Self::Throttled(span) | Self::BadGateway(span) => span,
+            Self::Late(span)
+            | Self::ReplyLate(span)
+            | Self::Queued(span)
+            | Self::Throttled(span)
+            | Self::BadGateway(span) => span,
             Self::Lost | Self::ReplyLost | Self::Refused(_) | Self::Conflict => Duration::ZERO,
         }
     }

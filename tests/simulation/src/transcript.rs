@@ -145,6 +145,7 @@ impl Scribe {
                 }
                 Input::Watch(id, WatchEvent::Deleted(_)) => (pid, format!("#{} shows the deletion", id.0)),
                 Input::Reply(id, reply) => (pid, format!("#{} {reply:?}", id.0)),
+                Input::HeldBack(id) => (pid, format!("#{} is held back", id.0)),
                 Input::Watch(id, event) => (pid, format!("#{} {event:?}", id.0)),
                 _ => return None,
             },

@@ -60,6 +60,7 @@ pub const BUGS: &[Bug] = &[
         "transitions.checked_add(1).filter(|next| *next < i32::MAX).unwrap_or(0)",
         "transitions.wrapping_add(1)",
     ),
+    bug("queue-counts-against-release", "observe.rs", "closing.postpone(step.now)", "closing.postpone(Instant::default())"),
     bug("no-backoff", "lane.rs", "pause.max(at_least) + step.jitter(pause / 4)", "Duration::ZERO"),
     bug("waits-for-hung-write", "lane.rs", "rested.max(self.last_sent + spacing)", "rested.max(self.last_sent + spacing * 30)"),
     // Standing by.

@@ -6,8 +6,11 @@ use super::{World, agenda::Event};
 use crate::{
     fact::{Fact, Pid, Sender},
     machine::{Failure, Input, Reason, Reply, Request, RequestId, Verb, WatchEvent},
-    scenario::{Fate, Traffic},
+    scenario::{Fate, Traffic, ms},
 };
+
+/// How often the driver says that a request is still in its queue.
+const REPORT_EVERY: Duration = ms(400);
 
 impl World<'_> {
     /// Luck depends on the message alone, so that shrinking one part of a history leaves the rest as it was.
@@ -54,6 +57,13 @@ impl World<'_> {
             Some(Fate::Lost) => (None, None, None),
             Some(Fate::ReplyLost) => (prompt, None, None),
             Some(Fate::Late(delay)) => (Some(delay), prompt, None),
+            Some(Fate::Queued(delay)) => {
+                let reports = (1..).map(|count| REPORT_EVERY * count).take_while(|waited| *waited < delay);
+                for waited in reports.chain([delay]) {
+                    self.agenda.add(sender.sent + waited, Event::Tell(pid, Input::HeldBack(id), None));
+                }
+                (Some(delay), prompt, None)
+            }
             Some(Fate::ReplyLate(delay)) => (prompt, Some(delay), None),
             Some(Fate::Refused(reason)) => (None, None, Some(Failure::new(reason, "refused"))),
             Some(Fate::Conflict) if verb != Verb::Watch => {

@@ -104,7 +104,7 @@ impl World<'_> {
     pub(super) fn tell(&mut self, pid: Pid, input: Input, shows: Option<Change>) {
         let process = &mut self.processes[pid];
         match input {
-            Input::Reply(id, _) | Input::Watch(id, _) if !process.awaits(id) => return,
+            Input::Reply(id, _) | Input::Watch(id, _) | Input::HeldBack(id) if !process.awaits(id) => return,
             Input::Reply(id, _) | Input::Watch(id, WatchEvent::Ended | WatchEvent::Failed(_)) => {
                 process.hang_up(id)
             }

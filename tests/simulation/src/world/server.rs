@@ -142,7 +142,7 @@ impl World<'_> {
         }
         let message = (change as u64) << 32;
         let (event, delay) = match self.fate(pid, id, Traffic::Watches, message) {
-            None => (event.clone(), Duration::ZERO),
+            None | Some(Fate::Queued(_)) => (event.clone(), Duration::ZERO),
             Some(Fate::Late(delay) | Fate::ReplyLate(delay)) => (event.clone(), delay),
             Some(Fate::Lost | Fate::ReplyLost) => return false,
             Some(_) => (WatchEvent::Ended, Duration::ZERO),

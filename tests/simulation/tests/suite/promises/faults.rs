@@ -2,11 +2,29 @@
 
 use kube_handover_simulation::{
     fact::{Fact, Observer},
-    machine::{Action, Notice, Reason, Verb},
+    machine::{Action, Notice, Outcome, Reason, Request, Verb},
     world::play_for,
 };
 
 use super::*;
+
+/// Every action of every candidate, with its time.
+#[derive(Default)]
+struct Deeds(Vec<(Duration, Action)>);
+
+impl Observer for Deeds {
+    fn observe(&mut self, now: Duration, fact: Fact) {
+        if let Fact::Did(_, action) = fact {
+            self.0.push((now, action.clone()));
+        }
+    }
+}
+
+impl Deeds {
+    fn time_of(&self, wanted: &Action) -> Option<Duration> {
+        self.0.iter().find(|(_, action)| action == wanted).map(|(at, _)| *at)
+    }
+}
 
 fn survivable() -> impl Strategy<Value = Act> {
     let weather = |hits, fate, lasting| Act::Network(None, Weather::all(hits, fate, lasting));
@@ -56,6 +74,21 @@ proptest! {
     }
 
     #[test]
+    fn a_long_wait_for_its_turn_neither_ends_a_release_nor_counts_as_a_slow_server(
+        scenario in seeded(2), at in settled(), wait in millis(1..60_000),
+    ) {
+        let scenario = scenario.long_lease().with(A, |node| node.work = Work::draining(ms(200)));
+        let scenario = scenario.weather(at + ms(150), A, Traffic::Writes, Fate::Queued(wait), secs(100));
+        let mut deeds = Deeds::default();
+        let report = play_for(&scenario.incident(at, A, Incident::Sigterm), &mut deeds);
+        prop_assert_eq!(&report.violation, &None);
+        // A renewal that is ahead of it in the queue costs it a second turn.
+        prop_assert!(gap(&report) < wait * 2 + ms(500));
+        prop_assert!(deeds.time_of(&Action::Closed(Outcome::Released)).is_some());
+        prop_assert_eq!(deeds.time_of(&Action::Notice(Notice::Slow)), None);
+    }
+
+    #[test]
     fn a_signal_with_an_acquisition_in_flight_leaves_the_lease_released(scenario in seeded(3), at in settled()) {
         let scenario = scenario
             .long_lease()
@@ -102,6 +135,29 @@ proptest! {
             report.terms.len() == 4 && starts.iter().zip(report.terms.windows(2)).all(resumed)
         });
     }
+}
+
+#[test]
+fn a_release_that_never_gets_its_turn_is_taken_back_when_the_lease_has_expired() {
+    let scenario = ours(1).weather(secs(5), A, Traffic::Writes, Fate::Queued(secs(100)), secs(100));
+    let mut deeds = Deeds::default();
+    play_for(&scenario.incident(secs(5), A, Incident::Sigterm), &mut deeds);
+    assert_eq!(deeds.time_of(&Action::Closed(Outcome::LeftToExpire)), Some(ms(5050) + secs(15)));
+    for (_, action) in deeds.0.iter().filter(|(at, _)| *at > secs(5)) {
+        if let Action::Send(id, ..) = action {
+            assert!(deeds.time_of(&Action::Cancel(*id)).is_some(), "{action:?}");
+        }
+    }
+}
+
+#[test]
+fn a_watch_that_waits_for_its_turn_is_not_taken_for_dead() {
+    let scenario = ours(1).with(A, |node| node.starts = Some(ms(1)));
+    let mut deeds = Deeds::default();
+    let scenario = scenario.weather(secs(0), A, Traffic::Watches, Fate::Queued(secs(20)), secs(30));
+    assert_eq!(play_for(&scenario, &mut deeds).violation, None);
+    let watches = deeds.0.iter().filter(|(_, action)| matches!(action, Action::Send(_, Request::Watch, _)));
+    assert_eq!(watches.count(), 1);
 }
 
 #[test]
