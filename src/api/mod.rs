@@ -5,14 +5,16 @@ mod pool;
 mod queue;
 mod response;
 mod upstream;
+mod watchers;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures::{Stream, StreamExt, future, stream};
 use http::{Method, header};
 use kube::client::Body;
 
 pub use self::credentials::build_client;
+use self::watchers::Watchers;
 pub(crate) use self::{pool::Link, queue::Slot, response::never_connected, upstream::Upstream};
 use crate::{
     BoxError, Reason,
@@ -23,11 +25,19 @@ use crate::{
 /// The server ends a watch after this many seconds, so that none lives on unnoticed.
 const WATCH_SECONDS: u32 = 290;
 
+/// What a stream of events is about.
+#[derive(Clone, Copy)]
+enum Scope {
+    Lease,
+    Namespace,
+}
+
 /// One Lease on one API server.
 #[derive(Clone)]
 pub(crate) struct LeaseApi {
     link: Arc<Link>,
     lease: LeaseName,
+    watchers: Arc<Mutex<Watchers>>,
     /// Taken by an attempt while it waits in the link's queue.
     queued: Arc<tokio::sync::Mutex<()>>,
 }
@@ -36,19 +46,22 @@ impl LeaseApi {
     /// Builds a client on the current runtime. It sends no request.
     pub async fn over(link: Arc<Link>, lease: LeaseName) -> Result<Self, BoxError> {
         link.requests.client(Connection::Warm).await?;
-        Ok(Self { link, lease, queued: Arc::default() })
+        Ok(Self { watchers: link.watchers(lease.namespace()), link, lease, queued: Arc::default() })
     }
 
-    /// `Opened`, the current state if there is one, each change, and at last `Ended` or `Failed`.
-    pub fn watch(&self, held_back: impl Fn() + Send) -> impl Stream<Item = WatchEvent> + Send {
+    fn events(&self, scope: Scope, held_back: impl Fn() + Send) -> impl Stream<Item = WatchEvent> + Send {
+        let pool = &self.link.watches;
         let opening = async move {
-            match self.send(&self.link.watches, &Request::Watch, Connection::Warm, held_back).await {
+            let slot = pool.queue.slot(held_back).await;
+            self.dispatch(pool, slot, self.watch_request(scope)?, Connection::Warm).await
+        };
+        stream::once(opening)
+            .then(async |opened| match opened {
                 Ok(response) if response.status().is_success() => response::events(response).left_stream(),
                 Ok(response) => failed(response::refusal(response, Verb::Watch).await).right_stream(),
                 Err(failure) => failed(failure).right_stream(),
-            }
-        };
-        stream::once(opening).flatten()
+            })
+            .flatten()
     }
 
     /// Whether an attempt has not even left the process. Then another beside it would only lengthen the queue.
@@ -58,7 +71,7 @@ impl LeaseApi {
 
     /// `held_back` is called as in [`Queue::slot`](queue::Queue::slot).
     pub async fn exchange(&self, request: &Request, connection: Connection, held_back: impl Fn()) -> Reply {
-        match self.send(&self.link.requests, request, connection, held_back).await {
+        match self.send(request, connection, held_back).await {
             Ok(response) => response::reply(response, request.verb()).await,
             Err(failure) => Reply::Failed(failure),
         }
@@ -90,13 +103,12 @@ impl LeaseApi {
 
     async fn send(
         &self,
-        pool: &pool::Pool,
         request: &Request,
         connection: Connection,
         held_back: impl Fn(),
     ) -> Result<http::Response<Body>, Failure> {
-        let http = self.http(request)?;
-        let queued = (request.verb() != Verb::Watch).then(|| self.queued.try_lock());
+        let (pool, http) = (&self.link.requests, self.http(request)?);
+        let queued = self.queued.try_lock();
         let slot = pool.queue.slot(held_back).await;
         drop(queued);
         self.dispatch(pool, slot, http, connection).await
@@ -127,20 +139,29 @@ impl LeaseApi {
 
     fn http(&self, request: &Request) -> Result<http::Request<Body>, Failure> {
         let (namespace, name) = (self.lease.namespace(), self.lease.name());
-        let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
+        let leases = self.leases_path();
         let body = |record: &Record| Body::from(record.to_json(namespace, name).to_string().into_bytes());
         let (method, uri, body) = match request {
             Request::Get => (Method::GET, format!("{leases}/{name}"), Body::empty()),
             Request::Create(record) => (Method::POST, leases, body(record)),
             Request::Update(record) => (Method::PUT, format!("{leases}/{name}"), body(record)),
-            // A Role that names the Lease allows a watch only with this selector.
-            Request::Watch => {
-                let query =
-                    format!("watch=true&fieldSelector=metadata.name%3D{name}&timeoutSeconds={WATCH_SECONDS}");
-                (Method::GET, format!("{leases}?{query}"), Body::empty())
-            }
+            Request::Watch => return self.watch_request(Scope::Lease),
         };
         json_request(method, uri, body)
+    }
+
+    fn watch_request(&self, scope: Scope) -> Result<http::Request<Body>, Failure> {
+        let selector = match scope {
+            // A Role that names the Lease allows a watch only with this selector.
+            Scope::Lease => format!("&fieldSelector=metadata.name%3D{}", self.lease.name()),
+            Scope::Namespace => String::new(),
+        };
+        let uri = format!("{}?watch=true{selector}&timeoutSeconds={WATCH_SECONDS}", self.leases_path());
+        json_request(Method::GET, uri, Body::empty())
+    }
+
+    fn leases_path(&self) -> String {
+        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.lease.namespace())
     }
 }
 

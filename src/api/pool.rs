@@ -12,6 +12,7 @@ use kube::{Client, Config};
 use super::{
     build_client,
     queue::{Queue, SLOTS},
+    watchers::Watchers,
 };
 use crate::{BoxError, machine::Connection, sync::lock};
 
@@ -26,6 +27,7 @@ pub(crate) struct Link {
     pub watches: Pool,
     /// Nor must an Event that hangs.
     pub events: Pool,
+    by_namespace: InUse<Mutex<Watchers>>,
 }
 
 impl Link {
@@ -43,7 +45,7 @@ impl Link {
     fn with(connect: Connect) -> Self {
         let pool = || Pool::new(connect.clone());
         let events = Pool { queue: Queue::new(SLOTS_FOR_EVENTS), ..pool() };
-        Self { requests: pool(), watches: pool(), events }
+        Self { requests: pool(), watches: pool(), events, by_namespace: Mutex::default() }
     }
 
     /// Sends everything through a client that exists already.
@@ -54,15 +56,12 @@ impl Link {
 
     /// The link for this configuration. Its clients run on the runtime that first uses it.
     pub fn shared(config: Config) -> Arc<Self> {
-        static LINKS: LazyLock<Mutex<HashMap<String, Weak<Link>>>> = LazyLock::new(Mutex::default);
-        let mut links = lock(&LINKS);
-        links.retain(|_, link| link.strong_count() > 0);
-        let entry = links.entry(fingerprint(&config)).or_default();
-        entry.upgrade().unwrap_or_else(|| {
-            let link = Arc::new(Self::new(config));
-            *entry = Arc::downgrade(&link);
-            link
-        })
+        static LINKS: LazyLock<InUse<Link>> = LazyLock::new(Mutex::default);
+        find_or_make(&LINKS, fingerprint(&config), || Self::new(config))
+    }
+
+    pub(super) fn watchers(&self, namespace: &str) -> Arc<Mutex<Watchers>> {
+        find_or_make(&self.by_namespace, namespace.to_owned(), Mutex::default)
     }
 
     /// A client reads its token file again only once a minute, whatever the server says. A new client reads it now.
@@ -73,6 +72,20 @@ impl Link {
             }
         }
     }
+}
+
+/// Things that are shared for as long as somebody has them.
+type InUse<T> = Mutex<HashMap<String, Weak<T>>>;
+
+fn find_or_make<T>(all: &InUse<T>, key: String, make: impl FnOnce() -> T) -> Arc<T> {
+    let mut all = lock(all);
+    all.retain(|_, thing| thing.strong_count() > 0);
+    let entry = all.entry(key).or_default();
+    entry.upgrade().unwrap_or_else(|| {
+        let thing = Arc::new(make());
+        *entry = Arc::downgrade(&thing);
+        thing
+    })
 }
 
 /// `Debug` covers every field but hides the secrets, so those are added.

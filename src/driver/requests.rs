@@ -1,8 +1,7 @@
 //! The machine's requests in flight.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::StreamExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Board;
@@ -32,12 +31,8 @@ impl Requests {
         let (board, queue_board) = (board.clone(), board.clone());
         let held_back = move || queue_board.input(Input::HeldBack(id));
         let task = if request == Request::Watch {
-            tokio::spawn(async move {
-                let mut events = pin!(api.watch(held_back));
-                while let Some(event) = events.next().await {
-                    board.input(Input::Watch(id, event));
-                }
-            })
+            let deliver = Arc::new(move |event| board.input(Input::Watch(id, event)));
+            tokio::spawn(async move { api.watch(deliver, held_back).await })
         } else if connection == Connection::New && api.is_queued() {
             // To the machine this is a lost request, and it sends another in time.
             return;

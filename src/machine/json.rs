@@ -55,6 +55,11 @@ impl Record {
         Ok(record)
     }
 
+    /// Only a record that was read from JSON has one.
+    pub fn name(&self) -> Option<&str> {
+        self.foreign.as_ref()?["metadata"]["name"].as_str()
+    }
+
     pub fn to_json(&self, namespace: &str, name: &str) -> Value {
         let mut lease = self.foreign.as_deref().and_then(Value::as_object).cloned().unwrap_or_default();
         let mut metadata = take_object(&mut lease, "metadata").unwrap_or_default();

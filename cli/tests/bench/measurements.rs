@@ -154,6 +154,9 @@ async fn measures_many_terms_and_many_leases() {
     assert!(number(&report["terms"]["late"]["resident_mb"]) > 1.0);
     let many = &report["many_leases"]["many"];
     assert_eq!((number(&many["leases"]), number(&many["lost"])), (5.0, 0.0));
-    assert!(number(&many["leader"]["tcp_connections"]) > 5.0, "a watch for each, and one to write on");
+    assert!(
+        number(&many["leader"]["tcp_connections"]) > 5.0,
+        "so few have a watch each, and one to write on"
+    );
     assert!(lease_names(&namespace).await.is_empty());
 }

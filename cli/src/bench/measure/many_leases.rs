@@ -18,7 +18,7 @@ use crate::bench::{
     statistics::median,
 };
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 /// Enough to keep the API server busy. More only queue.
 const BARE_WRITERS: usize = 32;
 
@@ -74,6 +74,7 @@ async fn hand_over(site: &Site, Soaked { mut group, size }: Soaked<'_>) -> anyho
         if round > 0 {
             add_settled_standby(&mut group, size.leases).await?;
         }
+        group.idle(size.soak.min(LEASE_60.retry_period).mul_f64(fastrand::f64())).await?;
         handovers.push(group.hand_over().await?.context("two candidates worked at once")?.since_signal_ms());
     }
     let overlaps = group.timeline().overlaps();
@@ -95,16 +96,10 @@ async fn hand_over(site: &Site, Soaked { mut group, size }: Soaked<'_>) -> anyho
     })
 }
 
-/// Opening its watches and writing its hints take seconds, and are not what is timed here.
+/// Its hints and the last handover's Events take seconds, and are not what is timed here.
 async fn add_settled_standby(group: &mut Group<'_>, leases: usize) -> anyhow::Result<()> {
-    let standby = group.add_standby().await?;
-    for _ in 0..120 {
-        if group.footprint(standby)?.tcp_connections > leases {
-            return group.idle(Duration::from_secs(1) + Duration::from_millis(4) * leases as u32).await;
-        }
-        group.idle(Duration::from_millis(500)).await?;
-    }
-    anyhow::bail!("the standby did not open its watches within a minute")
+    group.add_standby().await?;
+    group.idle(Duration::from_secs(1) + Duration::from_millis(6) * leases as u32).await
 }
 
 async fn create(site: &Site) -> anyhow::Result<Lease> {

@@ -211,13 +211,6 @@ pub struct Crowd {
     pub bare_writes_ms: f64,
 }
 
-impl Crowd {
-    /// Each Lease has a watch, and each watch a connection of its own.
-    fn write_connections(&self) -> usize {
-        self.leader.tcp_connections.saturating_sub(self.leases)
-    }
-}
-
 /// About three figures, in milliseconds or seconds.
 fn time(millis: f64) -> String {
     let (value, unit) = if millis.abs() < 999.5 { (millis, "ms") } else { (millis / 1e3, "s") };

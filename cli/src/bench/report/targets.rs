@@ -7,6 +7,8 @@ use crate::bench::{plan::Scenario, statistics::Ratio};
 
 /// A few pages that an allocator may touch late. A leak of 300 bytes a term is more.
 const FLAT_MB: f64 = 0.25;
+/// Of a process with many Leases, its watches included.
+const MOST_CONNECTIONS: usize = 100;
 
 #[derive(Serialize)]
 pub struct Target {
@@ -130,7 +132,7 @@ fn many_leases(ManyLeases { few, many }: &ManyLeases) -> [Target; 6] {
             many.handover_ms / many.bare_writes_ms,
         ),
         at_most("threads, as many as for a tenth of them", few.leader.threads, many.leader.threads),
-        at_most("connections besides the watches", many.leases.div_ceil(10), many.write_connections()),
+        at_most("connections", MOST_CONNECTIONS, many.leader.tcp_connections),
         times_at_most(&from_few("handover time"), linear, many.handover_ms / few.handover_ms),
         times_at_most(&from_few("memory"), linear, many.leader.resident_mb / few.leader.resident_mb),
     ]
