@@ -17,6 +17,8 @@ async fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut bench = Command::new(build_binary());
+    // cargo adds its own folders, which the loader would search at each start of `run`'s command.
+    bench.env_remove("LD_LIBRARY_PATH");
     bench.args(["bench", "--heavy", "--peers"]).arg(build_peers(&[]));
     bench.arg("--client-go").arg(binary(Binary::Scheduler).with_file_name(""));
     bench.args(env::args_os().skip(1).filter(|argument| argument != "--bench"));

@@ -194,6 +194,12 @@ impl<'a> Group<'a> {
         .await
     }
 
+    /// SIGTERM to a leader that has no standby, and waits until it has gone.
+    pub async fn retire(&mut self) -> anyhow::Result<()> {
+        self.terminate(self.leader()?)?;
+        self.wait_for("the last leader to exit", |group| group.members.is_empty()).await
+    }
+
     /// SIGKILL, and waits until it has gone.
     pub async fn kill(&mut self, member: MemberId) -> anyhow::Result<()> {
         self.dismiss(member)?.signal_group(Signal::KILL);

@@ -12,13 +12,15 @@ use k8s_openapi::{
 use kube::api::ObjectMeta;
 
 use crate::bench::{
-    harness::{Contender, Group, Moment, Setup, Site, in_time, millis_between},
+    harness::{Contender, Footprint, Group, Moment, Setup, Site, in_time, millis_between},
     plan::{LEASE_60, Plan},
     report::{Crowd, ManyLeases},
-    statistics::median,
+    statistics::mean,
 };
 
 const ROUNDS: usize = 5;
+/// A short handover is the noisier one, so it is taken this often in each round.
+const SHORT_PER_ROUND: usize = 2;
 /// Enough to keep the API server busy. More only queue.
 const BARE_WRITERS: usize = 32;
 
@@ -38,68 +40,84 @@ impl Size {
     }
 }
 
-/// A leader and a standby that have run for a while.
-pub struct Soaked<'a> {
+/// So many Leases, and what has been measured on them.
+pub struct Trial<'a> {
+    site: &'a Site,
     group: Group<'a>,
     size: Size,
+    lost: usize,
+    leader: Footprint,
+    handovers_ms: Vec<f64>,
+    bare_writes_ms: Vec<f64>,
 }
 
-pub async fn soak<'a>(site: &'a Site, size: Size, progress: &ProgressBar) -> anyhow::Result<Soaked<'a>> {
+/// Leaves a leader and a standby that have run for a while.
+pub async fn soak<'a>(site: &'a Site, size: Size, progress: &ProgressBar) -> anyhow::Result<Trial<'a>> {
     let setup = Setup { slots: size.leases, ..Setup::new(site, Contender::Library, LEASE_60) };
     let mut group = Group::new(site, setup);
-    group.add_leader().await?;
-    add_settled_standby(&mut group, size.leases).await?;
+    add_settled_pair(&mut group, size).await?;
     for _ in 0..size.soak_seconds() {
         group.idle(Duration::from_secs(1)).await?;
         progress.inc(1);
     }
-    Ok(Soaked { group, size })
-}
-
-/// Hands the soaked Leases over, and then a tenth as many.
-pub async fn measure(site: &Site, soaked: Soaked<'_>) -> anyhow::Result<ManyLeases> {
-    let Size { leases, soak: soaked_for } = soaked.size;
-    let many = hand_over(site, soaked).await?;
-    let size = Size { leases: leases.div_ceil(10), soak: soaked_for.min(LEASE_60.retry_period) };
-    let few = hand_over(site, soak(site, size, &ProgressBar::hidden()).await?).await?;
-    Ok(ManyLeases { few, many })
-}
-
-async fn hand_over(site: &Site, Soaked { mut group, size }: Soaked<'_>) -> anyhow::Result<Crowd> {
-    group.idle(Duration::ZERO).await?;
-    let lost = group.timeline().spans().iter().filter(|span| span.end.is_some()).count();
     let leader = group.footprint(group.leader()?)?;
-    let (mut handovers, mut bare) = (Vec::new(), Vec::new());
+    Ok(Trial { site, group, size, lost: 0, leader, handovers_ms: Vec::new(), bare_writes_ms: Vec::new() })
+}
+
+/// The soaked Leases, a tenth as many, and the bare writes take turns, so that drift affects all alike.
+pub async fn measure(mut many: Trial<'_>) -> anyhow::Result<ManyLeases> {
+    let (site, Size { leases, soak: soaked_for }) = (many.site, many.size);
+    let mut written = try_join_all((0..BARE_WRITERS.min(leases)).map(|_| create(site))).await?;
+    many.take_turn(&mut written).await?;
+    let size = Size { leases: leases.div_ceil(10), soak: soaked_for.min(LEASE_60.retry_period) };
+    let mut few = soak(site, size, &ProgressBar::hidden()).await?;
     for round in 0..ROUNDS {
         if round > 0 {
-            add_settled_standby(&mut group, size.leases).await?;
+            many.take_turn(&mut written).await?;
         }
-        group.idle(size.soak.min(LEASE_60.retry_period).mul_f64(fastrand::f64())).await?;
-        handovers.push(group.hand_over().await?.context("two candidates worked at once")?.since_signal_ms());
+        for _ in 0..SHORT_PER_ROUND {
+            few.take_turn(&mut written).await?;
+        }
     }
-    let overlaps = group.timeline().overlaps();
-    // The bare writes have the API server to themselves, once it has closed the candidates' watches.
-    drop(group);
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    let mut leases = try_join_all((0..BARE_WRITERS.min(size.leases)).map(|_| create(site))).await?;
-    for _ in 0..ROUNDS {
-        bare.push(bare_writes(site, &mut leases, size.leases * 2).await?);
-    }
-    Ok(Crowd {
-        leases: size.leases,
-        soak_seconds: size.soak_seconds(),
-        lost,
-        overlaps,
-        leader,
-        handover_ms: median(&handovers).context("no handover")?,
-        bare_writes_ms: median(&bare).context("no writes")?,
-    })
+    Ok(ManyLeases { few: few.result()?, many: many.result()? })
 }
 
-/// Its hints and the last handover's Events take seconds, and are not what is timed here.
-async fn add_settled_standby(group: &mut Group<'_>, leases: usize) -> anyhow::Result<()> {
+impl Trial<'_> {
+    /// One handover, and then bare writes that have the API server to themselves.
+    async fn take_turn(&mut self, written: &mut [Lease]) -> anyhow::Result<()> {
+        let Self { group, size, .. } = self;
+        let earlier = if self.handovers_ms.is_empty() { 0 } else { group.timeline().spans().len() };
+        if earlier > 0 {
+            add_settled_pair(group, *size).await?;
+        }
+        group.idle(size.soak.min(LEASE_60.retry_period).mul_f64(fastrand::f64())).await?;
+        self.lost += group.timeline().spans()[earlier..].iter().filter(|span| span.end.is_some()).count();
+        let handover = group.hand_over().await?.context("two candidates worked at once")?;
+        self.handovers_ms.push(handover.since_signal_ms());
+        group.retire().await?;
+        self.bare_writes_ms.push(bare_writes(self.site, written, size.leases * 2).await?);
+        Ok(())
+    }
+
+    /// Means, since the median of short runs would leave out the server's garbage collection, which every long one has.
+    fn result(self) -> anyhow::Result<Crowd> {
+        Ok(Crowd {
+            leases: self.size.leases,
+            soak_seconds: self.size.soak_seconds(),
+            lost: self.lost,
+            overlaps: self.group.timeline().overlaps(),
+            leader: self.leader,
+            handover_ms: mean(&self.handovers_ms).context("no handover")?,
+            bare_writes_ms: mean(&self.bare_writes_ms).context("no writes")?,
+        })
+    }
+}
+
+/// The leader's Events and the standby's hints take seconds, and are not what is timed here.
+async fn add_settled_pair(group: &mut Group<'_>, size: Size) -> anyhow::Result<()> {
+    group.add_leader().await?;
     group.add_standby().await?;
-    group.idle(Duration::from_secs(1) + Duration::from_millis(6) * leases as u32).await
+    group.idle(Duration::from_millis(500) + Duration::from_millis(8) * size.leases as u32).await
 }
 
 async fn create(site: &Site) -> anyhow::Result<Lease> {

@@ -54,7 +54,7 @@ pub async fn run(site: &Site, plan: &Plan) -> anyhow::Result<Report> {
     report.terms = report.keep(Scenario::Terms, terms);
     // These handovers are timed, so they wait until everything else is over.
     if let Some(soaked) = report.keep(Scenario::ManyLeases, soaked) {
-        let measured = many_leases::measure(site, soaked).await;
+        let measured = many_leases::measure(soaked).await;
         report.many_leases = report.keep(Scenario::ManyLeases, Some(measured));
     }
     Ok(report.concluded())
