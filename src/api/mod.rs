@@ -69,9 +69,16 @@ impl LeaseApi {
         self.queued.try_lock().is_err()
     }
 
-    /// `held_back` is called as in [`Queue::slot`](queue::Queue::slot).
-    pub async fn exchange(&self, request: &Request, connection: Connection, held_back: impl Fn()) -> Reply {
-        match self.send(request, connection, held_back).await {
+    /// Waits behind the other Leases' requests. `held_back` is called as in [`Queue::slot`](queue::Queue::slot).
+    pub async fn slot(&self, held_back: impl Fn()) -> Slot {
+        let _queued = self.queued.try_lock();
+        self.link.requests.queue.slot(held_back).await
+    }
+
+    pub async fn exchange(&self, slot: Slot, request: &Request, connection: Connection) -> Reply {
+        let sending =
+            async { self.dispatch(&self.link.requests, slot, self.http(request)?, connection).await };
+        match sending.await {
             Ok(response) => response::reply(response, request.verb()).await,
             Err(failure) => Reply::Failed(failure),
         }
@@ -99,19 +106,6 @@ impl LeaseApi {
         // Read to its end, so that the connection can be used again.
         let _ = response::json(response.into_body()).await;
         Ok(())
-    }
-
-    async fn send(
-        &self,
-        request: &Request,
-        connection: Connection,
-        held_back: impl Fn(),
-    ) -> Result<http::Response<Body>, Failure> {
-        let (pool, http) = (&self.link.requests, self.http(request)?);
-        let queued = self.queued.try_lock();
-        let slot = pool.queue.slot(held_back).await;
-        drop(queued);
-        self.dispatch(pool, slot, http, connection).await
     }
 
     async fn dispatch(

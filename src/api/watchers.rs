@@ -12,16 +12,24 @@ use std::{
 };
 
 use futures::StreamExt;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{LeaseApi, Scope};
-use crate::{Reason, machine::WatchEvent, sync::lock};
+use crate::{
+    Reason,
+    machine::{Failure, WatchEvent},
+    sync::lock,
+};
 
 /// One more merges them all. A merge reads every Lease of the namespace, so it must not come with each newcomer.
 const MOST_OWN_STREAMS: usize = 32;
 /// Elections that start together are merged once.
 const TIME_TO_GATHER: Duration = Duration::from_millis(100);
+/// It doubles up to this while merges keep coming, so that a struggling server can finish a stream's first answer.
+const LONGEST_TIME_TO_GATHER: Duration = Duration::from_millis(3200);
+const CALM_AFTER: Duration = Duration::from_secs(5);
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(300);
 
 pub(crate) type Deliver = Arc<dyn Fn(WatchEvent) + Send + Sync>;
 
@@ -54,8 +62,16 @@ pub(super) struct Watchers {
     joined: u64,
     next_shared: Option<AbortOnDropHandle<()>>,
     shared: Option<AbortOnDropHandle<()>>,
-    /// The server allows only watches by name, as under a Role with `resourceNames`.
-    only_by_name: bool,
+    /// When the last merge was due, and for how long it had gathered.
+    last_merge: Option<(Instant, Duration)>,
+    refusal: Option<Refusal>,
+}
+
+/// The server allows only watches by name, as under a Role with `resourceNames`.
+struct Refusal {
+    asked: Instant,
+    /// It asks again beside the streams that work, since a merge would end those first.
+    _inquiry: Option<AbortOnDropHandle<()>>,
 }
 
 impl LeaseApi {
@@ -66,11 +82,7 @@ impl LeaseApi {
         let _membership = Membership { watchers: &self.watchers, key };
         loop {
             let is_own = *source.borrow_and_update() == Source::Own;
-            let own_stream = self.events(Scope::Lease, &held_back).for_each(async |event| {
-                // Then it was not the names that the refusal of a shared stream was about.
-                lock(&self.watchers).only_by_name &= !is_refusal(&event);
-                deliver(event);
-            });
+            let own_stream = self.events(Scope::Lease, &held_back).for_each(async |event| deliver(event));
             tokio::select! {
                 biased;
                 changed = source.changed() => if changed.is_err() { return },
@@ -79,8 +91,14 @@ impl LeaseApi {
         }
     }
 
-    async fn share(self) {
-        tokio::time::sleep(TIME_TO_GATHER).await;
+    async fn ask_again(self) {
+        if pin!(self.events(Scope::Namespace, || ())).next().await == Some(WatchEvent::Opened) {
+            lock(&self.watchers).refusal = None;
+        }
+    }
+
+    async fn share(self, at: Instant) {
+        tokio::time::sleep_until(at).await;
         lock(&self.watchers).merge();
         let mut events = pin!(self.events(Scope::Namespace, || ()));
         while let Some(event) = events.next().await {
@@ -91,11 +109,16 @@ impl LeaseApi {
 
 impl Watchers {
     fn join(&mut self, api: &LeaseApi, deliver: Deliver) -> (Key, watch::Receiver<Source>) {
-        if self.next_shared.is_none()
-            && !self.only_by_name
-            && self.on(Source::Own).count() >= MOST_OWN_STREAMS
-        {
-            self.next_shared = Some(AbortOnDropHandle::new(tokio::spawn(api.clone().share())));
+        match &mut self.refusal {
+            Some(refusal) if refusal.asked.elapsed() >= ASK_AGAIN_AFTER => {
+                *refusal = Refusal { asked: Instant::now(), _inquiry: Some(spawn(api.clone().ask_again())) };
+            }
+            Some(_) => {}
+            None => {
+                if self.next_shared.is_none() && self.on(Source::Own).count() >= MOST_OWN_STREAMS {
+                    self.next_shared = Some(spawn(api.clone().share(self.plan_merge())));
+                }
+            }
         }
         let (source, receiver) =
             watch::channel(if self.next_shared.is_some() { Source::NextShared } else { Source::Own });
@@ -105,10 +128,18 @@ impl Watchers {
         (key, receiver)
     }
 
+    fn plan_merge(&mut self) -> Instant {
+        let recent = self.last_merge.filter(|(at, _)| at.elapsed() < CALM_AFTER);
+        let gather =
+            recent.map_or(TIME_TO_GATHER, |(_, gathered)| (gathered * 2).min(LONGEST_TIME_TO_GATHER));
+        self.last_merge.insert((Instant::now() + gather, gather)).0
+    }
+
     fn leave(&mut self, key: &Key) {
         self.members.remove(key);
         if self.members.is_empty() {
-            self.next_shared = None;
+            // The tasks hold what holds them.
+            (self.next_shared, self.refusal) = (None, None);
         }
         if self.shared.is_some() && self.on(Source::Shared).next().is_none() {
             self.shared = None;
@@ -139,8 +170,9 @@ impl Watchers {
                 let named = self.members.range((name.to_owned(), 0)..=(name.to_owned(), u64::MAX));
                 named.map(|(_, member)| member).filter(|member| member.is_on(Source::Shared)).for_each(tell);
             }
-            _ if is_refusal(event) => {
-                (self.only_by_name, self.next_shared) = (true, None);
+            WatchEvent::Failed(Failure { reason: Reason::Forbidden | Reason::Rejected, .. }) => {
+                self.refusal = Some(Refusal { asked: Instant::now(), _inquiry: None });
+                self.next_shared = None;
                 self.move_all_to(Source::Own);
             }
             WatchEvent::Ended | WatchEvent::Failed(_) => {
@@ -151,8 +183,8 @@ impl Watchers {
     }
 }
 
-fn is_refusal(event: &WatchEvent) -> bool {
-    matches!(event, WatchEvent::Failed(failure) if matches!(failure.reason, Reason::Forbidden | Reason::Rejected))
+fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(task))
 }
 
 struct Membership<'a> {
@@ -163,5 +195,89 @@ struct Membership<'a> {
 impl Drop for Membership<'_> {
     fn drop(&mut self) {
         lock(self.watchers).leave(&self.key);
+    }
+}
+
+#[cfg(all(test, feature = "testing"))]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use futures::FutureExt;
+    use http::{Request, Response};
+    use kube::{Client, client::Body};
+    use tokio::{task::JoinSet, time::sleep};
+
+    use super::*;
+    use crate::{BoxError, api::Link, names::LeaseName};
+
+    /// Its watches by name never answer, and the others are refused or end at once.
+    struct Server {
+        link: Arc<Link>,
+        by_name: Arc<Mutex<usize>>,
+        of_the_namespace: Arc<Mutex<Vec<Instant>>>,
+        refuses: Arc<AtomicBool>,
+        watches: JoinSet<()>,
+    }
+
+    impl Server {
+        fn new(refuses: bool) -> Self {
+            let (by_name, of_the_namespace) = (Arc::new(Mutex::new(0)), Arc::new(Mutex::new(Vec::new())));
+            let refuses = Arc::new(AtomicBool::new(refuses));
+            let (named, whole, refusing) = (by_name.clone(), of_the_namespace.clone(), refuses.clone());
+            let serve = move |request: Request<Body>| {
+                if request.uri().to_string().contains("fieldSelector") {
+                    *lock(&named) += 1;
+                    return std::future::pending().left_future();
+                }
+                lock(&whole).push(Instant::now());
+                let response = Response::builder().status(if refusing.load(Relaxed) { 403 } else { 200 });
+                std::future::ready(response.body(Body::empty()).map_err(BoxError::from)).right_future()
+            };
+            let link = Arc::new(Link::through(Client::new(tower::service_fn(serve), "default")));
+            Self { link, by_name, of_the_namespace, refuses, watches: JoinSet::new() }
+        }
+
+        async fn watch(&mut self, count: usize) {
+            for _ in 0..count {
+                let api =
+                    LeaseApi::over(self.link.clone(), LeaseName::new("default", "a").unwrap()).await.unwrap();
+                self.watches.spawn(async move { api.watch(Arc::new(drop), || ()).await });
+            }
+        }
+
+        fn requests(&self) -> (usize, usize) {
+            (*lock(&self.by_name), lock(&self.of_the_namespace).len())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn merges_that_keep_coming_are_spaced_out() {
+        let mut server = Server::new(false);
+        for _ in 0..2000 {
+            server.watch(1).await;
+            sleep(Duration::from_millis(10)).await;
+        }
+        let merges = lock(&server.of_the_namespace).clone();
+        assert!(merges[1] - merges[0] < Duration::from_secs(1));
+        assert!(merges[merges.len() - 1] - merges[merges.len() - 2] > LONGEST_TIME_TO_GATHER);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn after_a_refusal_it_asks_rarely_and_disturbs_no_stream_until_it_may_merge() {
+        let mut server = Server::new(true);
+        server.watch(40).await;
+        sleep(ASK_AGAIN_AFTER / 2).await;
+        let (by_name, _) = server.requests();
+        let mut one_more = async |refuses| {
+            server.refuses.store(refuses, Relaxed);
+            server.watch(1).await;
+            sleep(ASK_AGAIN_AFTER * 2 / 3).await;
+            server.requests()
+        };
+        assert_eq!(one_more(true).await, (by_name + 1, 1));
+        assert_eq!(one_more(true).await, (by_name + 2, 2), "it asks again");
+        assert_eq!(one_more(false).await, (by_name + 3, 2));
+        assert_eq!(one_more(false).await, (by_name + 4, 3), "it asks again");
+        assert_eq!(one_more(false).await, (by_name + 4, 4), "it merges");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::Board;
 use crate::{
@@ -18,11 +18,17 @@ pub(crate) struct Requests {
     api: Option<LeaseApi>,
     unopposed: Unopposed,
     tasks: HashMap<RequestId, AbortOnDropHandle<()>>,
+    finished: CancellationToken,
 }
 
 impl Requests {
     pub fn new(api: Option<LeaseApi>) -> Self {
-        Self { api, unopposed: Unopposed::default(), tasks: HashMap::new() }
+        Self {
+            api,
+            unopposed: Unopposed::default(),
+            tasks: HashMap::new(),
+            finished: CancellationToken::new(),
+        }
     }
 
     pub fn send(&mut self, board: &Arc<Board>, id: RequestId, request: Request, connection: Connection) {
@@ -37,8 +43,14 @@ impl Requests {
             // To the machine this is a lost request, and it sends another in time.
             return;
         } else {
+            let finished = self.finished.clone();
             tokio::spawn(async move {
-                board.input(Input::Reply(id, api.exchange(&request, connection, held_back).await))
+                let slot = tokio::select! {
+                    biased;
+                    () = finished.cancelled() => return,
+                    slot = api.slot(held_back) => slot,
+                };
+                board.input(Input::Reply(id, api.exchange(slot, &request, connection).await));
             })
         };
         self.tasks.insert(id, AbortOnDropHandle::new(task));
@@ -48,8 +60,9 @@ impl Requests {
         self.tasks.remove(&id);
     }
 
-    /// The watch often shows a release before its reply has come.
+    /// Only those that have been sent. The watch often shows a release before its reply has come.
     pub fn leave_to_finish(&mut self) {
+        self.finished.cancel();
         for (_, task) in self.tasks.drain().filter(|(_, task)| !task.is_finished()) {
             tokio::spawn(tokio::time::timeout(TIME_TO_FINISH, task));
         }

@@ -68,7 +68,7 @@ impl Machine {
         if self.candidacy.terminating {
             self.reason = Reason::Stopped;
             self.watch.replace(step);
-            // Otherwise the writes are settled, and to hang up would only close connections that others share.
+            // One of these may be an acquisition. Otherwise to hang up would only close connections that others share.
             if owed {
                 self.writes.hang_up(step);
             }

@@ -157,7 +157,7 @@ pub enum Action {
     /// Ask the kernel whether this process is dead.
     Probe(ProcessKey),
     Notice(Notice),
-    /// The election is over. Nothing follows, and requests that were not cancelled may run to their end.
+    /// The election is over. Nothing follows, and only requests that are under way and not cancelled may run to their end.
     Finished,
 }
 

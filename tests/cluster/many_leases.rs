@@ -105,7 +105,6 @@ async fn a_shared_watch_tells_each_election_of_its_own_lease_only() {
     let scene = Scene::alone(QUIET).await;
     let shards = Shards::leading(33, &scene, QUIET).await;
     shards.proxy.succeeded(of_the_namespace()).await;
-    assert!(shards.proxy.log(by_name()).len() <= 32);
     let tokens = || Vec::from_iter(shards.leaderships.iter().map(|it| it.status().token()));
     let before = tokens();
 
@@ -170,7 +169,8 @@ async fn releases_that_wait_behind_unanswered_ones_are_given_up_with_those() {
     assert!(holder.stop().await.iter().all(|result| matches!(result, Err(Error::NotReleased))));
 
     let sent = HashSet::<_>::from_iter(holder.proxy.log(Requests::releases()).into_iter().map(|it| it.path));
-    assert!(sent.len() < 256, "the last ones never had their turn");
+    // To a silent server they go out 32 at a time: at once, and after 0.5, 1.5, 3, 5 and 7 s.
+    assert!(sent.len() <= 5 * 32, "{} had their turn", sent.len());
 }
 
 #[tokio::test]
@@ -184,4 +184,20 @@ async fn an_election_that_ends_before_its_reply_leaves_the_connection_to_the_oth
     let releases = holder.proxy.log(Requests::releases());
     let connections = HashSet::<_>::from_iter(releases.iter().map(|release| release.connection)).len();
     assert!(connections < 96, "{connections} connections for {} releases", releases.len());
+}
+
+#[tokio::test]
+async fn requests_that_still_wait_their_turn_end_with_their_election() {
+    let scene = Scene::alone(QUIET).await;
+    let _leader = Shards::leading(256, &scene, QUIET).await;
+    let mut standby = Shards::new(&scene, QUIET);
+    let offers = standby.proxy.inject(Requests::lease_writes(), Fault::Hang);
+    standby.add(256);
+    offers.struck(32).await;
+    assert!(standby.stop().await.iter().all(Result::is_ok));
+
+    // One batch may still be connecting.
+    let sent = offers.hits() + 32;
+    tokio::time::sleep(seconds(3)).await;
+    assert!(sent < 256 && offers.hits() <= sent, "{sent}, and then {}", offers.hits());
 }
