@@ -17,8 +17,6 @@ async fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut bench = Command::new(build_binary());
-    // cargo adds its own folders, which the loader would search at each start of `run`'s command.
-    bench.env_remove("LD_LIBRARY_PATH");
     bench.args(["bench", "--heavy", "--peers"]).arg(build_peers(&[]));
     bench.arg("--client-go").arg(binary(Binary::Scheduler).with_file_name(""));
     bench.args(env::args_os().skip(1).filter(|argument| argument != "--bench"));
@@ -28,15 +26,14 @@ async fn main() -> ExitCode {
     if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// cargo gives a bench target only the binaries of its own package, and the library has none.
-///
-/// Naming this target as well keeps the features of `cargo bench`, so that no dependency is built twice.
+/// The binary as the Dockerfile builds it, which is what runs in a pod.
 fn build_binary() -> PathBuf {
     let mut cargo = cargo();
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
-    cargo.args(["build", "--profile=bench", "--bin=kube-handover", "--bench=handover"]);
-    let output = cargo.arg("--message-format=json-render-diagnostics").output().expect("start cargo");
-    assert!(output.status.success(), "cannot build kube-handover");
+    cargo.args(["rustc", "--release", "--package=kube-handover-cli", "--bin=kube-handover"]);
+    cargo.args(["--message-format=json-render-diagnostics", "--", "-C", "target-feature=+crt-static"]);
+    let output = cargo.output().expect("start cargo");
+    assert!(output.status.success(), "cannot build kube-handover, which needs the static C library");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
     let mut binaries = messages.flatten().filter(|message| message["target"]["kind"][0] == "bin");
     binaries

@@ -95,6 +95,7 @@ impl Trial<'_> {
         let handover = group.hand_over().await?.context("two candidates worked at once")?;
         self.handovers_ms.push(handover.since_signal_ms());
         group.retire().await?;
+        tokio::time::sleep(Duration::from_secs(1)).await; // for what the releases have left the server to do
         self.bare_writes_ms.push(bare_writes(self.site, written, size.leases * 2).await?);
         Ok(())
     }
