@@ -70,6 +70,8 @@ pub enum Stage {
     Triggers,
     RoundTrips,
     Crowd,
+    /// Acquires fail once a handover outlasts the head start, so this count needs the machine to itself.
+    CountedCrowd,
     Idle,
     /// Whatever takes seconds or is only counted, so that no neighbour can disturb it.
     Slow,
@@ -139,7 +141,7 @@ impl Scenario {
             Self::Idle => (Stage::Idle, 20, 20),
             Self::Crash => (Stage::Slow, 18, 3),
             Self::Requests => (Stage::Slow, 1, 1),
-            Self::FailedAcquires => (Stage::Slow, 20, 1),
+            Self::FailedAcquires => (Stage::CountedCrowd, 20, 1),
             Self::Terms | Self::ManyLeases => return None,
         })
     }
