@@ -50,6 +50,10 @@ pub struct Process {
     pub term: Option<usize>,
     /// The states that it was shown in order, each with the last request that it had sent by then.
     pub shown: Vec<(Change, RequestId)>,
+    /// Those of them that a watch showed with a version that it had seen before a restore, so that they looked stale.
+    pub masked: Vec<Change>,
+    /// The version of the last one that was not masked.
+    viewed_version: Option<Version>,
     /// The version that its last write as a holder was made on.
     pub last_claimed: Option<Version>,
     last_request: RequestId,
@@ -145,6 +149,8 @@ impl Ledger {
                 troubled_until: Duration::ZERO,
                 term: None,
                 shown: Vec::new(),
+                masked: Vec::new(),
+                viewed_version: None,
                 last_claimed: None,
                 last_request: RequestId::default(),
                 newest: 0,
@@ -184,9 +190,20 @@ impl Ledger {
         }
         // A deletion event carries the state before it.
         let carried = matches!(input, Input::Watch(_, WatchEvent::Deleted(_))).then(|| change - 1);
+        let (version, masked) = match input {
+            Input::Watch(_, WatchEvent::Changed(record) | WatchEvent::Deleted(record)) => {
+                (record.version, record.version <= process.viewed_version)
+            }
+            Input::Reply(_, Reply::Found(record)) => (record.version, false),
+            _ => (process.viewed_version, false),
+        };
+        if change >= process.newest && !masked {
+            process.viewed_version = version;
+        }
         for change in carried.into_iter().chain([change]) {
             if change > process.newest {
                 process.newest = change;
+                process.masked.extend(masked.then_some(change));
                 process.shown.push((change, process.last_request));
             }
         }

@@ -35,7 +35,8 @@ pub enum Limit {
     /// A peer wrote over the holder without a precondition.
     Usurped,
     /// etcd was restored under the earlier holder, or under the later one's view, or a write from before
-    /// the restore met its precondition because a version was issued again.
+    /// the restore met its precondition because a version was issued again. Or such versions made the later one
+    /// take the earlier one's holding and removal for stale events.
     Restored,
 }
 
@@ -108,8 +109,12 @@ fn excuse(ledger: &Ledger, now: Duration, earlier: &TermLog, later: &TermLog) ->
                 Some(Limit::VacatedAndTakenByClientGo)
             } else if !holder.is_ours() && ledger.states[ended].version.is_some() {
                 Some(Limit::ClientGoCleared)
+            } else if !knew(ledger, &shown, stint, ended) {
+                Some(Limit::VacatedUnseen)
             } else {
-                (!knew(ledger, &shown, stint, ended)).then_some(Limit::VacatedUnseen)
+                let credible =
+                    Vec::from_iter(shown.into_iter().filter(|change| !taker.masked.contains(change)));
+                (!knew(ledger, &credible, stint, ended)).then_some(Limit::Restored)
             }
         }
         _ => None,

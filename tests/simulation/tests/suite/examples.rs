@@ -109,6 +109,14 @@ examples! {
 }
 
 #[test]
+fn a_restore_can_hide_a_holder_whose_lease_is_then_deleted() {
+    let scenario = Scenario::calm([Node::ours(secs(0)), Node::client_go(ms(9500))]);
+    let report = play(&scenario.edit(ms(8100), Edit::Restore).edit(ms(9800), Edit::Delete));
+    assert_eq!(leaders(&report)[..3], [A, B, A]);
+    assert_eq!((report.violation, report.limits), (None, vec![Limit::Restored; 2]));
+}
+
+#[test]
 fn clocks_that_differ_by_more_than_the_promise_allows_break_it() {
     let with_drift = |fast_permille| {
         let scenario = ours(2).with(A, |node| node.work = Work::STUCK).cut_off(AT, A, secs(20));
