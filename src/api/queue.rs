@@ -3,7 +3,7 @@
 use std::{
     pin::pin,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -29,13 +29,11 @@ const LOOK_FOR_LULL_EVERY: Duration = Duration::from_millis(50);
 /// A rush that never ends must not silence whoever waits for it.
 const LONGEST_WAIT_FOR_LULL: Duration = Duration::from_millis(250);
 
-/// Each request that has outlasted its slot holds a clone of the inner `Arc`.
-type Overdue = Arc<Arc<()>>;
-
 pub(crate) struct Queue {
     size: usize,
     slots: Arc<Semaphore>,
-    overdue: Overdue,
+    /// Each request that has outlasted its slot holds a clone.
+    overdue: Arc<()>,
     successes: AtomicU64,
 }
 
@@ -55,7 +53,7 @@ impl Queue {
                 held_back();
             }
             if let Ok(permit) = acquired {
-                return Slot { _permit: permit.ok(), overdue: self.overdue.clone() };
+                return Slot { _permit: permit.ok(), overdue: Arc::downgrade(&self.overdue) };
             }
         }
     }
@@ -76,18 +74,18 @@ impl Queue {
 
 pub(crate) struct Slot {
     _permit: Option<OwnedSemaphorePermit>,
-    overdue: Overdue,
+    overdue: Weak<()>,
 }
 
 impl Slot {
     pub async fn during<T>(self, request: impl Future<Output = T>) -> T {
         let mut request = pin!(request);
-        let rounds = (Arc::strong_count(&*self.overdue) - 1) / SLOTS;
+        let rounds = self.overdue.strong_count().saturating_sub(1) / SLOTS;
         let time = SLOT_TIME.saturating_mul(1 + rounds as u32).min(LONGEST_SLOT_TIME);
         if let Ok(output) = timeout(time, &mut request).await {
             return output;
         }
-        let _overdue = Arc::clone(&*self.overdue);
+        let _overdue = self.overdue.upgrade();
         drop(self);
         request.await
     }

@@ -95,8 +95,11 @@ impl<T> Lane<T> {
 
     /// Patience with this attempt starts anew. Returns whether it is one that still counts.
     pub fn on_held_back(&mut self, id: RequestId, now: Instant) -> bool {
-        let flight = self.flights.iter_mut().find(|flight| flight.id == id && flight.useful);
-        flight.map(|flight| (flight.sent, self.last_sent) = (now, now)).is_some()
+        let Some(flight) = self.flights.iter_mut().find(|flight| flight.id == id && flight.useful) else {
+            return false;
+        };
+        (flight.sent, self.last_sent) = (now, now);
+        true
     }
 
     pub fn hang_up(&mut self, step: &mut Step) {
