@@ -162,14 +162,6 @@ fn a_watch_that_waits_for_its_turn_is_not_taken_for_dead() {
 
 #[test]
 fn conflicts_that_no_change_explains_are_named_once() {
-    struct Failures(Vec<(Verb, Reason)>);
-    impl Observer for Failures {
-        fn observe(&mut self, _: Duration, fact: Fact) {
-            if let Fact::Did(_, Action::Notice(Notice::Failed(verb, failure))) = fact {
-                self.0.push((*verb, failure.reason));
-            }
-        }
-    }
     for (at, hits, verb) in [
         (0, Traffic::Reads, Verb::Get),
         (0, Traffic::Writes, Verb::Create),
@@ -182,8 +174,12 @@ fn conflicts_that_no_change_explains_are_named_once() {
             Fate::Conflict,
             secs(30),
         );
-        let mut failures = Failures(Vec::new());
-        assert_eq!(play_for(&scenario, &mut failures).violation, None);
-        assert_eq!(failures.0, [(verb, Reason::Rejected)]);
+        let mut deeds = Deeds::default();
+        assert_eq!(play_for(&scenario, &mut deeds).violation, None);
+        let failures = deeds.0.iter().filter_map(|(_, action)| match action {
+            Action::Notice(Notice::Failed(verb, failure)) => Some((*verb, failure.reason)),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(failures), [(verb, Reason::Rejected)]);
     }
 }
