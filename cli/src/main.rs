@@ -1,22 +1,32 @@
 //! The `kube-handover` binary: one module for each command, and what they share.
+//!
+//! What runs in a pod needs Linux. On other systems there are only the commands for a workstation.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+#[cfg(target_os = "linux")]
 mod bench;
 mod check;
 mod clock;
 mod cluster;
 mod completions;
+#[cfg(target_os = "linux")]
 mod demo;
 mod duration;
 mod fence;
 mod follow;
+#[cfg(target_os = "linux")]
 mod install;
 mod kubeconfig;
 mod logging;
-#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+#[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
 mod nss;
+#[cfg(target_os = "linux")]
 mod prestop;
+#[cfg(target_os = "linux")]
 mod process;
+#[cfg(target_os = "linux")]
 mod release_after;
+#[cfg(target_os = "linux")]
 mod run;
 mod status;
 mod step_down;
@@ -48,10 +58,13 @@ Examples:
 #[derive(Subcommand)]
 enum Command {
     /// Run COMMAND only while this process leads
+    #[cfg(target_os = "linux")]
     Run(run::Args),
     /// Run a COMMAND that elects by itself, and release for it once it has exited
+    #[cfg(target_os = "linux")]
     ReleaseAfter(release_after::Args),
     /// Make this container's electors hand over, and return when they have
+    #[cfg(target_os = "linux")]
     Prestop(prestop::Args),
     /// Show who leads, and why that is or is not healthy
     Status(status::Args),
@@ -64,41 +77,55 @@ enum Command {
     /// Print a policy by which the API server refuses a deposed leader's writes
     Fence(fence::Args),
     /// Copy this binary to PATH
+    #[cfg(target_os = "linux")]
     Install(install::Args),
     /// Measure handovers on a cluster
+    #[cfg(target_os = "linux")]
     Bench(Box<bench::Args>),
     /// Show a handover beside the wait without one; needs no cluster
     #[command(after_help = demo::EXAMPLES)]
+    #[cfg(target_os = "linux")]
     Demo,
     /// Print a shell completion script
     Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     nss::load_no_modules();
+    #[cfg(target_os = "linux")]
     if let Some(code) = bench::candidate::work_if_asked() {
         return code;
     }
     let cli = parse_arguments();
     let log = logging::start(&cli.logging);
     let outcome = match cli.command {
+        #[cfg(target_os = "linux")]
         Command::Bench(args) => bench::main(&args, &cli.cluster),
+        #[cfg(target_os = "linux")]
         Command::Demo => demo::main(&cli.cluster),
+        #[cfg(target_os = "linux")]
         Command::Run(args) => block_on(run::main(args, &cli.cluster)),
+        #[cfg(target_os = "linux")]
         Command::ReleaseAfter(args) => block_on(release_after::main(args, &cli.cluster)),
+        #[cfg(target_os = "linux")]
         Command::Prestop(args) => block_on(prestop::main(args)),
         Command::Status(args) => block_on(status::main(args, &cli.cluster)),
         Command::StepDown(args) => block_on(step_down::main(args, &cli.cluster)),
         Command::Wait(args) => block_on(wait::main(args, &cli.cluster)),
         Command::Check(args) => block_on(check::main(args, &cli.cluster)),
         Command::Fence(args) => fence::main(args, &cli.cluster),
+        #[cfg(target_os = "linux")]
         Command::Install(args) => install::main(args),
         Command::Completions(args) => completions::main(&args),
     };
     let code = outcome.unwrap_or_else(|error| {
         log.fatal(&error);
-        error.downcast_ref().map_or(1, process::CannotStart::exit_code).into()
+        #[cfg(target_os = "linux")]
+        if let Some(cannot_start) = error.downcast_ref::<process::CannotStart>() {
+            return cannot_start.exit_code().into();
+        }
+        ExitCode::FAILURE
     });
     log.flush();
     code

@@ -26,10 +26,13 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
+/// The exit code that a shell gives for that.
+const KILLED_BY_SIGPIPE: i32 = 141;
+
 /// Prints `text` and a newline. A reader that has left, as `head` does, ends the process quietly.
 pub fn print(text: &str) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(128 + libc::SIGPIPE),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(KILLED_BY_SIGPIPE),
         outcome => outcome.context("cannot write to stdout"),
     }
 }
