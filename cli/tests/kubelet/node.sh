@@ -3,7 +3,8 @@
 # so the node has no route out and all of it ends with this script.
 #   node.sh STATE_FOLDER KUBERNETES_BIN_FOLDER KUBE_HANDOVER SUITE [FILTER...]
 set -euo pipefail
-declare -r state=$1 kubernetes=$2 handover=$3 suite=$4
+declare -r state=$1 kubernetes=$2 suite=$4
+declare handover=$3
 declare -r address=10.77.0.1 cgroup=${state##*/}
 shift 4
 export PATH=$kubernetes:$PATH:/usr/sbin KUBECONFIG=$state/kubeconfig
@@ -109,6 +110,16 @@ import_image() {
   rm -r $folder
 }
 
+# import_release OCI_ARCHIVE: what release/image has built. The other images then get their binary from it.
+import_release() {
+  local -ra images=(ctr --namespace k8s.io images)
+  skopeo --tmpdir /run copy --quiet "oci-archive:$1" docker-archive:/run/release.tar:kube-handover:0.1.0
+  "${images[@]}" import /run/release.tar >/dev/null
+  mkdir /run/release
+  "${images[@]}" mount "$("${images[@]}" list --quiet | grep /kube-handover:)" /run/release >/dev/null
+  handover=/run/release/kube-handover
+}
+
 # The images carry the names in deploy/, so the manifests apply as they are.
 start_runtime() {
   cat >containerd.toml <<END
@@ -125,7 +136,11 @@ END
   daemon containerd --config containerd.toml
   await ctr version
   import_image pause:1 '["/busybox","sleep","inf"]' /busybox="$(command -v busybox)"
-  import_image kube-handover:0.1.0 '["/kube-handover"]' /kube-handover="$handover"
+  if [[ ${KUBELET_SUITE_IMAGE:-} ]]; then
+    import_release "$KUBELET_SUITE_IMAGE"
+  else
+    import_image kube-handover:0.1.0 '["/kube-handover"]' /kube-handover="$handover"
+  fi
   import_image my-controller:1 '["/controller"]' /controller="$suite" /kube-handover="$handover"
   import_image my-worker:1 '["/worker"]' /worker="$suite" /kube-handover="$handover"
   stop_signal=SIGQUIT import_image my-nginx:1 '["/start-nginx"]' /start-nginx="$suite" /nginx=/usr/sbin/nginx /kube-handover="$handover"
