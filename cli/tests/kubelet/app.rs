@@ -18,7 +18,7 @@ use serde::Serialize;
 use tokio::runtime::Runtime;
 
 use crate::{
-    witness::{self, Stint},
+    judge::{self, Stint},
     workload::Switch,
 };
 
@@ -127,7 +127,7 @@ impl App {
 
     /// All work so far, checked against the promises.
     pub fn stints(&self) -> Vec<Arc<Stint>> {
-        let stints = witness::stints(&self.namespace);
+        let stints = judge::stints(&self.namespace);
         for pair in stints.windows(2) {
             assert!(
                 !pair[1].overlapped,

@@ -8,8 +8,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{
     app::App,
+    judge::{Order, Stint},
     median, summary,
-    witness::{Order, Stint},
     workload::{RETRY_PERIOD, SHORT_LEASE, Switch},
 };
 

@@ -5,8 +5,8 @@
 mod app;
 mod crash;
 mod handover;
+mod judge;
 mod nginx;
-mod witness;
 mod workload;
 
 use std::{
@@ -117,7 +117,7 @@ fn run_scenarios() -> ExitCode {
     assert!(!chosen.is_empty(), "no scenario matches {filters:?}");
     println!("running {} scenarios", chosen.len());
 
-    witness::listen();
+    judge::listen();
     let queue = Mutex::new(chosen.into_iter());
     let next = || queue.lock().unwrap().next();
     let failures: usize = thread::scope(|scope| {

@@ -29,7 +29,7 @@ http {
 pub fn entry_point() -> ExitCode {
     fs::write("/dev/shm/nginx.conf", CONFIG).unwrap();
     fs::write("/dev/shm/download", [0; DOWNLOAD]).unwrap();
-    let working = witness::report_work(std::env::var("KUBE_HANDOVER_TOKEN").unwrap().parse().ok());
+    let working = judge::report_work(std::env::var("KUBE_HANDOVER_TOKEN").unwrap().parse().ok());
     fcntl_setfd(&working, FdFlags::empty()).unwrap();
     panic!("{}", Command::new("/nginx").args(["-e", "stderr", "-c", "/dev/shm/nginx.conf"]).exec())
 }

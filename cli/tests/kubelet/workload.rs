@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::{consts::SIGTERM, iterator::Signals};
 use tokio::io::AsyncReadExt;
 
-use crate::witness::{self, Order};
+use crate::judge::{self, Order};
 
 /// Long enough that a release which did not wait for the work would show as an overlap.
 const DRAIN: Duration = Duration::from_millis(200);
@@ -60,7 +60,7 @@ pub fn controller() -> ExitCode {
 }
 
 async fn work(term: Term) {
-    let connection = witness::report_work(Some(term.token().get()));
+    let connection = judge::report_work(Some(term.token().get()));
     connection.set_nonblocking(true).unwrap();
     let mut connection = tokio::net::TcpStream::from_std(connection).unwrap();
     tokio::select! {
@@ -79,7 +79,7 @@ async fn work(term: Term) {
 /// deploy/run.yaml
 pub fn worker() -> ExitCode {
     let mut signals = Signals::new([SIGTERM]).unwrap();
-    let _working = witness::report_work(env::var("KUBE_HANDOVER_TOKEN").unwrap().parse().ok());
+    let _working = judge::report_work(env::var("KUBE_HANDOVER_TOKEN").unwrap().parse().ok());
     signals.forever().next();
     thread::sleep(DRAIN);
     ExitCode::SUCCESS
@@ -89,7 +89,7 @@ pub fn worker() -> ExitCode {
 /// the line in which it says that it leads until it has exited.
 pub fn operator() -> ExitCode {
     let mut signals = Signals::new([SIGTERM]).unwrap();
-    let namespace = std::fs::read_to_string(witness::NAMESPACE_FILE).unwrap();
+    let namespace = std::fs::read_to_string(judge::NAMESPACE_FILE).unwrap();
     let mut manager = Command::new("/kube-controller-manager")
         .args(env::args().skip(1))
         .args(["--secure-port=0", "--controllers=ttl", "--leader-elect-resource-name=operator"])
@@ -103,7 +103,7 @@ pub fn operator() -> ExitCode {
     let mut working = Vec::new();
     for line in BufReader::new(manager.stderr.as_mut().unwrap().by_ref()).lines().map_while(Result::ok) {
         if line.to_lowercase().contains("successfully acquired lease") {
-            working.push(witness::report_work(None));
+            working.push(judge::report_work(None));
         }
         eprintln!("{line}");
     }
