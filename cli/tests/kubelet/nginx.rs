@@ -12,7 +12,7 @@ use std::{
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::{app::App, summary, witness};
+use crate::{app::App, judge, summary};
 
 const ROLLOUTS: usize = 3;
 /// Two seconds' worth, at the rate below.
@@ -25,7 +25,7 @@ http {
   server { listen 8000; root /dev/shm; limit_rate 20000; }
 }";
 
-/// The image's entry point. It becomes nginx, whose master and worker keep the witness's connection open.
+/// The image's entry point. It becomes nginx, whose master and worker keep the judge's connection open.
 pub fn entry_point() -> ExitCode {
     fs::write("/dev/shm/nginx.conf", CONFIG).unwrap();
     fs::write("/dev/shm/download", [0; DOWNLOAD]).unwrap();
