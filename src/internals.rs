@@ -2,7 +2,7 @@
 
 #[cfg(target_os = "linux")]
 pub use crate::runtime::crash::alive_socket;
-use crate::{Election, Leadership, proto::Input, term::LastResort};
+use crate::{Check, ConfigError, Election, Leadership, Reason, Term, proto::Input, term::LastResort};
 pub use crate::{
     api::{
         admission::{FENCE_SAYS, Lockout, Objection},
@@ -29,6 +29,38 @@ pub fn work_dies_when_forced(mut election: Election) -> Election {
 pub fn without_successor_hint(mut election: Election) -> Election {
     election.lease.offers_to_succeed = false;
     election
+}
+
+/// With `true`, each term is starting until [`report_healthy`].
+pub fn reports_health(mut election: Election, reports: bool) -> Election {
+    election.lease.supervisor.reports_health = reports;
+    election
+}
+
+/// Ends the term's start, unless the term itself is ending.
+pub fn report_healthy(term: &Term) {
+    if term.end_reason().is_none() {
+        term.state().healthy.cancel();
+        term.state().supervisor.tell(Input::Healthy);
+    }
+}
+
+/// Ends the term as failed or stalled, and not the election: the candidate backs off, and stands again.
+pub fn give_up(term: &Term, reason: Reason, why: &str) {
+    let state = term.state();
+    state.supervisor.telemetry.warn(reason, format!("{why}: ending the term"));
+    state.supervisor.tell(Input::End(reason));
+    state.stop(reason);
+}
+
+/// For a check that no election runs.
+pub fn validate_check(check: &Check) -> Result<(), ConfigError> {
+    check.validate()
+}
+
+/// One attempt of a check. The error is one line that is safe to print.
+pub async fn attempt_check(check: &Check) -> Result<(), String> {
+    check.attempt(&tokio::runtime::Handle::current()).await
 }
 
 /// For that long the candidate is not next in line, and takes a free Lease only if nobody else has.

@@ -2,7 +2,7 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use kube_handover::internals::Leases;
 use kube_handover_proto::{Record, commands::Verdict};
 
@@ -21,27 +21,35 @@ pub struct Args {
     /// Wait for a leader that publishes this revision
     #[arg(long, value_name = "R")]
     revision: Option<String>,
-    /// How long to wait
-    #[arg(long, value_name = "D", default_value = "1m", value_parser = duration::parse, allow_hyphen_values = true)]
-    timeout: Duration,
+    /// Wait until one term has been seen to be healthy for this long
+    #[arg(long, value_name = "D", default_value = "0s", value_parser = duration::parse, allow_hyphen_values = true)]
+    stable_for: Duration,
+    /// How long to wait [default: 1m more than --stable-for]
+    #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
 }
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 const EXAMPLES: &str = "\
 Examples:
   kube-handover wait worker
-  kube-handover wait worker --revision v1.4.2 --timeout 5m";
+  kube-handover wait worker --revision v1.4.2 --timeout 5m
+  kube-handover wait worker --revision v1.4.2 --stable-for 30s";
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
+    let timeout = args.timeout.unwrap_or(args.stable_for + USUAL_TIMEOUT);
+    ensure!(args.stable_for.is_zero() || args.stable_for < timeout, "--timeout must be above --stable-for");
     let leases = Leases::new(cluster.config()?, Some(&args.name))?;
     // Logging in is not part of the timeout.
     leases.client().await?;
-    let mut patience = Patience::new(args.timeout);
+    let mut patience = Patience::new(timeout);
     let mut follower = Follower::start(&leases, &args.name, &mut patience).await?;
     loop {
         match live_leader(&args, &leases, &follower) {
             Ok(leader) => return text::print(&leader).map(|()| ExitCode::SUCCESS),
             Err(failed) if patience.is_over() => {
-                bail!("timed out after {}: {failed}", duration::show(args.timeout))
+                bail!("timed out after {}: {failed}", duration::show(timeout))
             }
             Err(_) => follower.step().await,
         };
@@ -64,12 +72,18 @@ fn live_leader(args: &Args, leases: &Leases, follower: &Follower) -> Result<Stri
     let revision =
         observation.record().and_then(Record::current_mark).and_then(|mark| mark.revision.as_deref());
     let at = revision.map_or("with no revision".into(), |revision| format!("at revision {revision:?}"));
-    match (&args.revision, verdict) {
+    match (&args.revision, observation.healthy_for()) {
         (Some(wanted), _) if revision != Some(wanted) => {
             Err(format!("{holder:?} holds the Lease {at}, not {wanted:?}"))
         }
-        _ if observation.has_live_leader() => Ok(format!("{holder:?} leads {at}")),
-        (_, Some(verdict @ Verdict::Draining)) => Err(explain(verdict)),
+        (_, Some(healthy)) if healthy >= args.stable_for => Ok(format!("{holder:?} leads {at}")),
+        (_, Some(healthy)) => Err(format!(
+            "{holder:?} leads {at}, but this term was seen to be healthy for only {} of {}",
+            duration::show(healthy),
+            duration::show(args.stable_for)
+        )),
+        _ if verdict == Some(Verdict::Draining) => Err(explain(Verdict::Draining)),
+        _ if observation.is_starting() => Err(explain(Verdict::Starting)),
         _ => Err(format!("{holder:?} holds the Lease, but no renewal was seen")),
     }
 }

@@ -18,6 +18,8 @@ pub enum Input {
     HeldBack(RequestId),
     /// Whether the candidate may stand. It does not end a term.
     Ready(bool),
+    /// The term's work serves, so the term is no longer starting.
+    Healthy,
     /// Ends the term, if there is one. With [`Reason::PreStop`] a standby stays out as well.
     End(Reason),
     /// Ends the term for this reason, and the election with it.

@@ -156,6 +156,7 @@ impl LeaseBuilder {
         let settings = Settings {
             revision: self.revision.as_deref().map(Into::into),
             offers_to_succeed: self.offers_to_succeed,
+            reports_health: supervisor.reports_health,
             proof,
             ..Settings::new(identity.clone(), supervisor.timings, fastrand::u64(..))
         };

@@ -25,6 +25,8 @@ pub(crate) struct TermState {
     pub activities: Activities,
     /// The hooks before the work have succeeded.
     pub opened: CancellationToken,
+    /// The term is open, and is not starting. It stays cancelled while the term ends.
+    pub healthy: CancellationToken,
     pub stopping: CancellationToken,
     pub lost: CancellationToken,
     pub forced: CancellationToken,
@@ -77,6 +79,7 @@ impl TermState {
             activities: Activities::new(supervisor.clock),
             supervisor,
             opened: CancellationToken::new(),
+            healthy: CancellationToken::new(),
             stopping: CancellationToken::new(),
             lost: CancellationToken::new(),
             forced: CancellationToken::new(),

@@ -26,6 +26,8 @@ type OnFailure = Box<dyn FnMut(&Error) + Send>;
 pub(crate) struct Supervisor {
     pub hooks: Vec<Hook>,
     pub watchdog: Option<Duration>,
+    /// Whether a term is starting until its work says that it is healthy.
+    pub reports_health: bool,
     pub on_failure: Option<Mutex<OnFailure>>,
     pub timings: Timings,
     pub identity: Identity,
@@ -42,6 +44,7 @@ impl Supervisor {
         Self {
             hooks: Vec::new(),
             watchdog: None,
+            reports_health: false,
             on_failure: None,
             timings: Timings::default(),
             identity: "".into(),
@@ -65,7 +68,7 @@ impl Supervisor {
         let term = Arc::new(TermState::new(self.clone(), token, valid_until));
         // Without such hooks, neither the work nor the release waits for a turn on the application's runtime.
         if self.hooks_of(Stage::BeforeWork).next().is_none() {
-            term.opened.cancel();
+            self.open(&term);
         }
         if self.hooks_of(Stage::BeforeRelease).next().is_none() {
             term.hooks_ended.cancel();
@@ -145,7 +148,14 @@ impl Supervisor {
                 Ok(()) => {}
             }
         }
-        state.opened.cancel();
+        self.open(state);
+    }
+
+    fn open(&self, term: &TermState) {
+        term.opened.cancel();
+        if !self.reports_health {
+            term.healthy.cancel();
+        }
     }
 
     /// Runs them all, and returns the first error.

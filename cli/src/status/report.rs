@@ -80,6 +80,7 @@ pub fn seconds(duration: Duration) -> f64 {
 fn words(verdict: Verdict) -> (&'static str, &'static str) {
     match verdict {
         Verdict::Healthy => ("healthy", "healthy"),
+        Verdict::Starting => ("starting", "starting"),
         Verdict::Draining => ("draining", "draining"),
         Verdict::Released => ("released", "released"),
         Verdict::NeverHeld => ("never held", "never_held"),
@@ -94,6 +95,7 @@ fn words(verdict: Verdict) -> (&'static str, &'static str) {
 fn message(verdict: Verdict, holder: &str) -> String {
     match verdict {
         Verdict::Healthy => format!("{holder} leads and renews on time"),
+        Verdict::Starting => format!("{holder} leads, and its program is still starting"),
         Verdict::Draining => format!("{holder} is stopping its work, and then releases"),
         Verdict::Released => "the Lease is released, and no candidate has taken it".into(),
         Verdict::NeverHeld => "the Lease exists, but nobody has ever held it".into(),
@@ -119,6 +121,7 @@ fn remedy(verdict: Verdict, lease: &str) -> Option<String> {
     let force = format!("if the holder is certainly dead, run `kube-handover step-down {lease} --force`");
     Some(match verdict {
         Verdict::Healthy => return None,
+        Verdict::Starting => "wait; the holder's start timeout bounds this".into(),
         Verdict::Draining => "wait; the holder's drain timeout bounds this".into(),
         Verdict::Released | Verdict::NeverHeld | Verdict::Absent => {
             format!(

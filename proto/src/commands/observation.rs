@@ -34,6 +34,8 @@ pub struct ServerTimes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Healthy,
+    /// The holder renews, and its work does not serve yet.
+    Starting,
     Draining,
     Released,
     NeverHeld,
@@ -57,6 +59,8 @@ pub struct Observation {
     server: ServerTimes,
     /// When a holder was last seen to acquire or renew.
     pulse: Option<Instant>,
+    /// The first of this term's pulses that showed it neither starting nor draining.
+    healthy_since: Option<Instant>,
     /// When the last holder's work is known to have ended, or was last known to go on.
     idle_since: Option<Instant>,
     gap: Option<Duration>,
@@ -71,6 +75,7 @@ impl Observation {
             began: now,
             server,
             pulse: None,
+            healthy_since: None,
             idle_since: None,
             gap: None,
             term_starts: VecDeque::new(),
@@ -85,7 +90,7 @@ impl Observation {
     pub fn update(&mut self, now: Instant, record: Option<Record>) -> bool {
         let before = std::mem::replace(&mut self.record, record).unwrap_or_default();
         let Some(record) = self.record.as_ref().filter(|record| record.holder().is_some()) else {
-            self.pulse = None;
+            (self.pulse, self.healthy_since) = (None, None);
             if before.holder().is_some() {
                 self.idle_since = Some(now);
             }
@@ -101,6 +106,8 @@ impl Observation {
         }
         if new_term || before.spec.renewed != record.spec.renewed {
             (self.pulse, self.idle_since) = (Some(now), Some(now));
+            let since = self.healthy_since.filter(|_| !new_term).unwrap_or(now);
+            self.healthy_since = self.has_live_leader().then_some(since);
         }
         new_term
     }
@@ -110,9 +117,21 @@ impl Observation {
         self.gap
     }
 
-    /// Whether the holder has been seen to acquire or renew, and is not on its way out.
+    /// Whether the holder has been seen to acquire or renew, and is neither starting nor on its way out.
     pub fn has_live_leader(&self) -> bool {
-        self.pulse.is_some() && !self.is_draining()
+        self.pulse.is_some() && !self.is_draining() && !self.is_starting()
+    }
+
+    /// How long the present term was seen to be healthy. It counts only up to the last renewal, since a holder
+    /// that has crashed leaves a healthy record behind.
+    pub fn healthy_for(&self) -> Option<Duration> {
+        Some(self.pulse?.since(self.healthy_since?)).filter(|_| self.has_live_leader())
+    }
+
+    /// Whether the holder says that its work does not serve yet.
+    pub fn is_starting(&self) -> bool {
+        let mark = self.record.as_ref().and_then(Record::current_mark);
+        mark.is_some_and(|mark| mark.starting && mark.state == MarkState::Leading)
     }
 
     /// How long the holder has led, by its own clock as far as possible.
@@ -168,6 +187,7 @@ impl Observation {
             }
             _ if self.is_flapping(now, record) => Verdict::Flapping,
             Tenure::Held(_) if self.is_draining() => Verdict::Draining,
+            Tenure::Held(_) if self.is_starting() => Verdict::Starting,
             Tenure::Held(_) => Verdict::Healthy,
             _ if record.spec.acquired.is_none()
                 && record.spec.renewed.is_none()
@@ -353,6 +373,32 @@ mod tests {
         assert_eq!(age(&read(released.clone(), Some(0)), 0), None);
         observation.update(after(0), Some(released));
         assert_eq!((age(&observation, 1), age(&observation, 2)), (Some(Some(600)), None));
+    }
+
+    #[test]
+    fn health_counts_from_the_end_of_one_terms_start_to_its_last_renewal() {
+        let healthy = |term, second| renewed(ours("a", term, MarkState::Leading), second);
+        let starting = |term, second| {
+            let record = healthy(term, second);
+            let mark = Mark { starting: true, ..record.current_mark().unwrap().clone() };
+            Record { mark: Some(Annotation::new(mark)), ..record }
+        };
+        let mut observation = read(starting(0, 0), Some(0));
+        assert_eq!(observation.verdict(after(0)), Some(Verdict::Starting));
+        assert_eq!(observation.verdict(after(6)), overdue(6, 9));
+        for (second, record, expected) in [
+            (2, starting(0, 2), None),
+            (3, healthy(0, 3), Some(0)),
+            (5, healthy(0, 5), Some(2)),
+            (6, Record { version: None, ..healthy(0, 5) }, Some(2)),
+            (7, healthy(7, 7), Some(0)),
+            (9, healthy(7, 9), Some(2)),
+            (10, renewed(ours("a", 7, MarkState::Draining), 10), None),
+            (11, starting(11, 11), None),
+        ] {
+            observation.update(after(second), Some(record));
+            assert_eq!(observation.healthy_for().map(|time| time.as_secs()), expected, "at {second}");
+        }
     }
 
     #[test]

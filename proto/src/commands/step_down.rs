@@ -68,6 +68,7 @@ pub(super) fn bare_mark(holder: Identity, transitions: i32, state: MarkState) ->
         proof: None,
         crashes: 0,
         ended_well: false,
+        starting: false,
     }
 }
 

@@ -114,6 +114,7 @@ impl Settings {
             proof: self.proof.clone().filter(|_| state != MarkState::Released),
             crashes: 0,
             ended_well: false,
+            starting: false,
         }
     }
 }

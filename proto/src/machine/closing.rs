@@ -49,9 +49,11 @@ impl Closing {
 impl Machine {
     pub(super) fn on_work_stopped(&mut self, step: &mut Step) {
         let Phase::Working(term) = &self.phase else { return };
+        // A long start that never ends must not pass for a healthy term, which would reset the backoff.
+        let serving = if self.settings.reports_health { term.healthy_since } else { Some(term.began) };
         let ended = Ended {
             reason: term.ending.map_or(Reason::WorkFinished, |(reason, _)| reason),
-            lasted: step.now.since(term.began),
+            lasted: serving.map_or(Duration::ZERO, |since| step.now.since(since)),
             taken: self.claim.is_none(),
         };
         if let Some(claim) = &mut self.claim {

@@ -53,13 +53,23 @@ pub struct Settings {
     pub proof: Option<Proof>,
     /// Whether it records itself as the next in line.
     pub offers_to_succeed: bool,
+    /// Whether each term is starting until [`Input::Healthy`].
+    pub reports_health: bool,
     /// For jitter.
     pub seed: u64,
 }
 
 impl Settings {
     pub fn new(identity: Identity, timings: Timings, seed: u64) -> Self {
-        Self { identity, timings, revision: None, proof: None, offers_to_succeed: true, seed }
+        Self {
+            identity,
+            timings,
+            revision: None,
+            proof: None,
+            offers_to_succeed: true,
+            reports_health: false,
+            seed,
+        }
     }
 }
 
@@ -211,6 +221,11 @@ impl Machine {
             Input::Watch(id, event) => self.on_watch(step, id, event),
             Input::HeldBack(id) => self.on_held_back(step, id),
             Input::Ready(ready) => self.candidacy.ready = ready,
+            Input::Healthy => {
+                if let Phase::Working(term) = &mut self.phase {
+                    term.healthy_since.get_or_insert(step.now);
+                }
+            }
             Input::End(reason) => {
                 if reason == Reason::PreStop {
                     self.candidacy.on_prestop(step.now);

@@ -9,6 +9,8 @@ use crate::{Annotation, Connection, Instant, Mark, MarkState, Reason, Record, Re
 const KEEP_WARM: Duration = Duration::from_secs(40);
 /// A drain that lasts this long is shown on the Lease. A shorter one is not worth a write.
 const SHOW_DRAIN_AFTER: Duration = Duration::from_millis(300);
+/// The end of a start is shown this much later, so that the write is not in the way of the work's first ones.
+const SHOW_HEALTH_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Intent {
@@ -178,8 +180,9 @@ impl Machine {
             return Instant::default();
         };
         let routine = applied + self.settings.timings.retry_period;
-        match self.phase.term().and_then(|term| term.ending) {
-            Some((_, since)) if applied < since => routine.min(since + SHOW_DRAIN_AFTER),
+        match self.phase.term().map(|term| (term.ending, term.healthy_since)) {
+            Some((Some((_, since)), _)) if applied < since => routine.min(since + SHOW_DRAIN_AFTER),
+            Some((None, Some(since))) if applied <= since => routine.min(since + SHOW_HEALTH_AFTER),
             _ => routine,
         }
     }
@@ -231,6 +234,7 @@ impl Machine {
             restores: claim.restores,
             crashes: self.takeover.crashes,
             ended_well: claim.ended_well,
+            starting: self.settings.reports_health && term.is_none_or(|term| term.healthy_since.is_none()),
             ..mark
         };
         Some(claim.write(step, base, mark, &self.settings))

@@ -53,6 +53,8 @@ enum Pressure {
 pub(super) struct Term {
     pub began: Instant,
     pub valid_until: Instant,
+    /// When the work said that it serves, if it is work that says so.
+    pub healthy_since: Option<Instant>,
     /// Why and when the work was first asked to stop.
     pub ending: Option<(Reason, Instant)>,
     /// A second signal has come.
@@ -68,6 +70,7 @@ impl Term {
         Self {
             began,
             valid_until,
+            healthy_since: None,
             ending: None,
             hurried: false,
             by_drain_timeout: None,

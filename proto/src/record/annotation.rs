@@ -77,6 +77,9 @@ pub struct Mark {
     /// Whether the last term to end did so as it was meant to: this one once it is released, else the one before.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended_well: bool,
+    /// The work has begun, and does not serve yet. A field and no state, so that earlier releases read the term as leading.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starting: bool,
 }
 
 impl Mark {

@@ -157,7 +157,7 @@ impl Check {
     }
 
     /// One attempt. The error is one line that is safe to print.
-    pub(super) async fn attempt(&self, application: &Handle) -> Result<(), String> {
+    pub(crate) async fn attempt(&self, application: &Handle) -> Result<(), String> {
         let test = self.test.clone().map_err(|invalid| invalid.to_string())?;
         let attempt = async move { test().await };
         let task = AbortOnDropHandle::new(match self.place {

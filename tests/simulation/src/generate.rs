@@ -30,7 +30,11 @@ pub fn scenario(seed: u64) -> Scenario {
     let mut script = dice.script(nodes.len(), timings.lease_duration);
     // That makes client-go's renewals invisible to everybody: a limit with an example of its own.
     script.retain(|(_, act)| !matches!(act, Act::To(id, Incident::WallStandsStill) if nodes[*id].kind == Kind::ClientGo));
-    Scenario { seed, latency: dice.span(ms(1), ms(60)), found, nodes, script }
+    let latency = dice.span(ms(1), ms(60));
+    for node in nodes.iter_mut().filter(|node| node.kind == Kind::Ours) {
+        node.work.starts_in = dice.one_in(3).then(|| dice.span(ms(1), secs(20)));
+    }
+    Scenario { seed, latency, found, nodes, script }
 }
 
 /// The most by which clocks may differ: a lease on the fastest must outlast a forced stop on the slowest.
@@ -92,6 +96,7 @@ impl Dice {
         let ours = kind == Kind::Ours;
         let drain = self.span(ms(1), if ours { secs(30) } else { secs(4) });
         let work = Work {
+            starts_in: None,
             drain: (!ours || !self.one_in(4)).then_some(drain),
             ended_by: if ours {
                 self.pick(&[EndedBy::Loss, EndedBy::Force, EndedBy::Abort])

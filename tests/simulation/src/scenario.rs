@@ -128,6 +128,8 @@ pub struct Pod {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Work {
+    /// How long it takes to serve, if it reports its health.
+    pub starts_in: Option<Duration>,
     /// How long it takes to stop when asked. `None` is for ever.
     pub drain: Option<Duration>,
     pub ended_by: EndedBy,
@@ -138,11 +140,22 @@ pub struct Work {
 }
 
 impl Work {
-    pub const STUCK: Self =
-        Self { drain: None, ended_by: EndedBy::Abort, hooked: false, settles: Duration::ZERO };
+    pub const STUCK: Self = Self {
+        starts_in: None,
+        drain: None,
+        ended_by: EndedBy::Abort,
+        hooked: false,
+        settles: Duration::ZERO,
+    };
 
     pub const fn draining(drain: Duration) -> Self {
-        Self { drain: Some(drain), ended_by: EndedBy::Force, hooked: false, settles: Duration::ZERO }
+        Self {
+            starts_in: None,
+            drain: Some(drain),
+            ended_by: EndedBy::Force,
+            hooked: false,
+            settles: Duration::ZERO,
+        }
     }
 }
 

@@ -45,7 +45,7 @@ fn cast(scenario: &Scenario) -> String {
                 format!("lease {lease_duration:?}, deadline {renew_deadline:?}, retry {retry_period:?}, drain timeout {drain_timeout:?}")
             }),
             (release_timeout != plain.timings.release_timeout).then(|| format!("release timeout {release_timeout:?}")),
-            (node.work != plain.work).then(|| format!("{:?}", node.work).replace(", settles: 0ns", "")),
+            (node.work != plain.work).then(|| format!("{:?}", node.work).replace(", settles: 0ns", "").replace("starts_in: None, ", "")),
             (node.fast_permille > 0).then(|| format!("clock {}/1000 fast", node.fast_permille)),
             (node.release != plain.release).then(|| format!("releases {:?}", node.release)),
 (!node.may_watch).then(|| "may not watch".to_owned()),

@@ -63,6 +63,9 @@ pub const BUGS: &[Bug] = &[
     bug("forced-work-ends-well", "machine/term.rs", "self.pressure == Pressure::None", "true"),
     bug("gap-includes-own-wait", "machine/plan.rs", "free_at.max(self.standing_since.unwrap_or(step.now))", "free_at"),
     bug("acquisition-left-in-flight", "machine/plan.rs", "self.unsettled_acquires > 0", "false"),
+    bug("healthy-from-the-start", "machine/plan.rs", "term.is_none_or(|term| term.healthy_since.is_none())", "term.is_some_and(|term| term.healthy_since.is_none())"),
+    bug("health-waits-for-a-renewal", "machine/plan.rs", "routine.min(since + SHOW_HEALTH_AFTER)", "routine"),
+    bug("long-start-resets-the-backoff", "machine/closing.rs", "self.settings.reports_health", "false"),
     // Writing.
     bug("no-uid", "machine/plan.rs", "Request::write(record)", "Request::write(Record { uid: None, ..record })"),
     bug("labels-dropped", "machine/claim.rs", "Record { spec, mark, ..base }", "Record { spec, mark, foreign: None, ..base }"),

@@ -1,8 +1,8 @@
 //! What one of our candidates owes, whatever the others do.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
-use kube_handover_proto::{Action, Input, Instant, Reason, Reply, Request, WatchEvent};
+use kube_handover_proto::{Action, Input, Instant, Reason, Reply, Request, Timestamp, WatchEvent};
 
 use super::{
     Excuse, Limit, Verdict,
@@ -29,6 +29,10 @@ pub struct Conduct {
     leaving_until: Duration,
     /// A hook was skipped, so nothing may be released until another term has begun.
     abandoned: bool,
+    /// The work of its present term has said that it serves.
+    healthy: bool,
+    /// Those of its writes as the holder. One that repeats a time is a hint, which leaves the mark as it was.
+    renew_times: HashSet<Option<Timestamp>>,
     valid_until: Instant,
     /// How far the stop of this term has come.
     escalation: u8,
@@ -44,6 +48,8 @@ impl Conduct {
             settling: false,
             leaving_until: Duration::ZERO,
             abandoned: false,
+            healthy: false,
+            renew_times: HashSet::new(),
             valid_until: Instant::default(),
             escalation: 0,
             paid_until: Duration::ZERO,
@@ -61,6 +67,7 @@ impl Conduct {
     ) -> Verdict {
         match fact {
             Fact::Told { input: Input::Ready(ready), .. } => self.ready = *ready,
+            Fact::Told { input: Input::Healthy, .. } => self.healthy = true,
             Fact::Told { input: Input::Settled, .. } => self.settling = false,
             Fact::Told { input: Input::Terminate(_), .. } => self.leaving_until = Duration::MAX,
             Fact::Told { input: Input::End(Reason::PreStop), .. } => {
@@ -119,6 +126,14 @@ impl Conduct {
                 "{name} renews a lost term"
             );
             require!(term.is_some() || (self.is_willing(now)), OnlyTheWillingLead, "{name} acquires");
+            let starting = process.node.work.starts_in.is_some() && !(term.is_some() && self.healthy);
+            let written = record.current_mark().map(|mark| mark.starting);
+            let is_hint = !self.renew_times.insert(record.spec.renewed.clone());
+            require!(
+                is_hint || written == Some(starting),
+                StartingIsTrue,
+                "{name} writes starting: {written:?}"
+            );
         } else if record.holder().is_none() {
             let own = record.current_mark().is_some_and(|mark| mark.holder == process.identity);
             require!(!(own && self.abandoned), ReleaseFollowsWork, "{name} releases without its hook");
@@ -142,7 +157,7 @@ impl Conduct {
                 if matches!(action, Action::Begin { .. }) {
                     require!(self.is_willing(now), OnlyTheWillingLead, "{name} begins");
                     require!(instant < valid_until, EndedStaysEnded, "{name} begins a term that is over");
-                    (self.escalation, self.abandoned) = (0, false);
+                    (self.escalation, self.abandoned, self.healthy) = (0, false, false);
                 } else {
                     require!(
                         term.lost.is_none() && instant < self.valid_until,

@@ -40,6 +40,8 @@ pub enum Rule {
     OnlyTheWillingLead,
     ActionsInOrder,
     WritesAreWellFormed,
+    /// A term is written as starting exactly until its work has said that it serves.
+    StartingIsTrue,
     NoLossWithoutCause,
     BoundedRequests,
     LeaderAfterHealing,

@@ -20,6 +20,7 @@ pub enum Event {
     Tell(Pid, Input, Option<Change>),
     /// The work of the process's nth term ends.
     WorkEnds(Pid, u32),
+    WorkServes(Pid, u32),
     OrphanEnds(Pid),
     Abort(Pid),
 }

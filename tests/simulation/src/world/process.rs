@@ -80,8 +80,11 @@ impl World<'_> {
         });
         let seed =
             fastrand::Rng::with_seed(self.scenario.seed ^ (id as u64) << 32 ^ u64::from(name.life)).u64(..);
-        let settings =
-            Settings { proof: socket.clone(), ..Settings::new(name.identity(), node.timings, seed) };
+        let settings = Settings {
+            proof: socket.clone(),
+            reports_health: node.work.starts_in.is_some(),
+            ..Settings::new(name.identity(), node.timings, seed)
+        };
         let elector = match node.kind {
             Kind::Ours => Elector::Ours(Box::new(Machine::new(settings))),
             Kind::ClientGo => Elector::ClientGo(Box::new(ClientGo::new(settings, node.release))),
@@ -136,7 +139,10 @@ impl World<'_> {
             }
             Action::Cancel(id) => process.hang_up(id),
             Action::Begin { .. } => {
-                (process.terms, process.working, process.forced) = (process.terms + 1, true, false)
+                (process.terms, process.working, process.forced) = (process.terms + 1, true, false);
+                if let Some(start) = work.starts_in {
+                    self.agenda.add(now + start, Event::WorkServes(pid, process.terms));
+                }
             }
             Action::Stop(_) => work.drain.into_iter().for_each(|drain| {
                 self.agenda.add(now + drain, Event::WorkEnds(pid, self.processes[pid].terms));
@@ -169,6 +175,12 @@ impl World<'_> {
         let here = self.processes[asker].socket.as_ref().map(place);
         let mut sockets = self.processes.iter().filter_map(|process| process.socket.as_ref());
         sockets.any(|socket| socket.process == *key && Some(place(socket)) == here)
+    }
+
+    pub(super) fn report_health(&mut self, pid: Pid, term: u32) {
+        if self.processes[pid].working && self.processes[pid].terms == term {
+            self.tell(pid, Input::Healthy, None);
+        }
     }
 
     pub(super) fn end_work(&mut self, pid: Pid, term: u32) {

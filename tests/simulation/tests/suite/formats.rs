@@ -24,6 +24,7 @@ fn leading() -> Mark {
         proof: None,
         crashes: 0,
         ended_well: false,
+        starting: false,
     }
 }
 
@@ -52,6 +53,7 @@ fn the_samples_of_version_1_are_read_and_written() {
     let forced =
         Mark { term: Serial(0), state: MarkState::Forced, duration_seconds: 1, retry_millis: 0, ..leading() };
     is_stored_as(leading(), sample!("term-leading"));
+    is_stored_as(Mark { starting: true, ..leading() }, sample!("term-starting"));
     is_stored_as(full, sample!("term-draining"));
     is_stored_as(Mark { state: MarkState::Released, ..leading() }, sample!("term-released"));
     is_stored_as(forced, sample!("term-forced"));

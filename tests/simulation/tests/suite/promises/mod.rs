@@ -4,6 +4,7 @@ mod crash;
 mod endings;
 mod faults;
 mod neighbours;
+mod starting;
 mod succession;
 
 use std::time::Duration;
