@@ -31,6 +31,7 @@ mod run;
 mod status;
 mod step_down;
 mod text;
+mod variables;
 mod wait;
 
 use std::{process::ExitCode, time::Duration};
@@ -132,11 +133,12 @@ fn main() -> ExitCode {
 }
 
 fn parse_arguments() -> Cli {
-    let mut command = Cli::command();
+    let mut command = variables::read_by(Cli::command());
     if program_name() == KUBECTL_PLUGIN {
         command = command.bin_name("kubectl handover");
     }
-    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    let cli = command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+    cli.unwrap_or_else(|error| variables::explain(error).exit())
 }
 
 const KUBECTL_PLUGIN: &str = "kubectl-handover";

@@ -17,7 +17,8 @@ use rustix::process::{Pid, geteuid, getpgid, getpgrp, getpid, getppid, getsid, s
 use tracing::warn;
 
 use super::{
-    CannotStart, CommandLine, Event, Received, Signals, StopSignal,
+    CannotStart, CommandLine, Event, Received, Signals, StopSignal, Variable,
+    errand::Errand,
     search::{self, Sweep},
     sys::{self, Group, Reaped, Tether, Ties},
 };
@@ -30,6 +31,8 @@ pub struct Family {
     founder: Option<Pid>,
     status: Option<ExitStatus>,
     tether: Option<Tether>,
+    /// It belongs to the family, and so does what it leaves.
+    errand: Option<Errand>,
     /// Children that were there before COMMAND, as after `helper & exec kube-handover ...`.
     strangers: HashSet<Pid>,
     /// Children that have been asked to stop. Many programs take a second signal as an order to abort.
@@ -67,7 +70,7 @@ impl Family {
     pub fn start(
         &mut self,
         command: &CommandLine,
-        variables: &[(&str, &str)],
+        variables: &[Variable],
         keep_open: Option<BorrowedFd>,
     ) -> Result<Pid, CannotStart> {
         let strangers = std::mem::take(&mut self.strangers);
@@ -79,6 +82,30 @@ impl Family {
             command.spawn(variables, Ties { group: group(), tether: self.tether.as_ref(), keep_open })?;
         (self.command, self.founder, self.alive) = (Some(pid), Some(pid), true);
         Ok(pid)
+    }
+
+    /// Starts a second program while COMMAND runs, in place of the last one.
+    pub fn start_errand(
+        &mut self,
+        command: &CommandLine,
+        variables: &[Variable],
+        keep_open: Option<BorrowedFd>,
+    ) -> Result<(), CannotStart> {
+        self.errand = Some(Errand::start(command, variables, keep_open)?);
+        Ok(())
+    }
+
+    pub fn errand_status(&self) -> Option<ExitStatus> {
+        self.errand.as_ref()?.status
+    }
+
+    pub fn errand_has_left_anyone(&self) -> bool {
+        self.errand.as_ref().is_some_and(Errand::has_left_anyone)
+    }
+
+    /// Kills what is left of its process group.
+    pub fn end_errand(&mut self) {
+        self.errand = None;
     }
 
     /// How COMMAND itself ended, once it has.
@@ -135,7 +162,7 @@ impl Family {
     pub fn kill(&mut self) {
         self.reap();
         if self.alive {
-            (self.killing, self.tether) = (true, None);
+            (self.killing, self.tether, self.errand) = (true, None, None);
             self.command.into_iter().for_each(|pid| send(pid, libc::SIGKILL));
             self.reap();
         }
@@ -196,6 +223,7 @@ impl Family {
                 Reaped::Child(pid, status) => {
                     self.strangers.remove(&pid);
                     self.asked_to_stop.remove(&pid);
+                    self.errand.iter_mut().for_each(|errand| errand.on_reaped(pid, status));
                     if self.command.take_if(|command| *command == pid).is_some() {
                         self.status = Some(status);
                     }

@@ -3,6 +3,7 @@
 //! All of it must run on the main thread. Orphans are handed to that thread, the parent-death signal
 //! follows it, and children of other threads (credential plugins) are left to their own parents.
 
+mod errand;
 mod family;
 mod search;
 mod signals;
@@ -22,8 +23,11 @@ use rustix::process::Pid;
 pub use signals::{Event, Received, Signals, StopSignal};
 pub use sys::tie_to_parent;
 
+/// A name, and its value or that it must not be inherited.
+pub type Variable<'a> = (&'a str, Option<&'a str>);
+
 /// COMMAND, and how to stop it.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct CommandLine {
     /// The image's STOPSIGNAL, such as QUIT. It stops this process as SIGTERM does, and COMMAND is stopped with it
     #[arg(long, value_name = "SIG")]
@@ -34,6 +38,12 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
+    /// `None` if there are no words.
+    pub fn new(words: Vec<String>) -> Option<Self> {
+        (!words.is_empty())
+            .then(|| Self { stop_signal: None, words: words.into_iter().map(Into::into).collect() })
+    }
+
     pub fn stops_on(&self) -> StopSignal {
         self.stop_signal.unwrap_or(StopSignal::TERM)
     }
@@ -42,10 +52,11 @@ impl CommandLine {
         &self.words[0]
     }
 
-    /// Starts it with our environment and `variables`, to die with this thread.
-    fn spawn(&self, variables: &[(&str, &str)], ties: sys::Ties) -> Result<Pid, CannotStart> {
+    /// Starts it with `variables` and our environment, less our settings, to die with this thread.
+    fn spawn(&self, variables: &[Variable], ties: sys::Ties) -> Result<Pid, CannotStart> {
         let inherited = env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));
-        let added = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+        let inherited = inherited.filter(|(name, _)| !crate::variables::is_setting(name));
+        let added = variables.iter().filter_map(|&(name, value)| Some((name.into(), value?.into())));
         let entries = inherited.chain(added).map(|(name, value)| [name, value].join(OsStr::new("=")));
         let spawn = || sys::spawn(&c_strings(self.words.iter().cloned())?, &c_strings(entries)?, ties);
         spawn().map_err(|cause| CannotStart { program: self.program().to_owned(), cause })
@@ -96,6 +107,9 @@ pub enum KillCause {
     DrainTimeout,
     SecondSignal,
     LeaseLost,
+    Stalled,
+    PromoteInDoubt,
+    DemoteFailed,
 }
 
 impl KillCause {
@@ -104,6 +118,9 @@ impl KillCause {
             Self::DrainTimeout => ("drain_timeout", "it did not stop within the drain timeout"),
             Self::SecondSignal => ("second_signal", "a second signal forced the stop"),
             Self::LeaseLost => ("lease_lost", "the Lease is lost, and another may soon work"),
+            Self::Stalled => ("stalled", "it has not started in time, or no longer answers"),
+            Self::PromoteInDoubt => ("promote_in_doubt", "a promote could yet take effect"),
+            Self::DemoteFailed => ("demote_failed", "nothing else shows that its work has stopped"),
         };
         tracing::warn!(reason = "command_killed", cause, code, "killed the command or a descendant: {why}");
     }

@@ -1,5 +1,7 @@
 //! `run`: runs COMMAND only while this process leads.
 
+mod action;
+mod health;
 mod supervisor;
 
 use std::{
@@ -14,7 +16,10 @@ use kube_handover::{
     internals::{self, with_causes},
 };
 
-use self::supervisor::{Ending, Supervisor};
+use self::{
+    action::Action,
+    supervisor::{Ending, Supervisor},
+};
 use crate::{
     cluster, duration,
     process::{CommandLine, Signals},
@@ -26,6 +31,7 @@ const FORCED: u8 = 128 + libc::SIGKILL as u8;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(group = clap::ArgGroup::new("starts").args(["promote", "health_url"]).multiple(true))]
 pub struct Args {
     /// The Lease that the candidates share
     #[arg(long, value_name = "NAME")]
@@ -54,9 +60,17 @@ pub struct Args {
     /// Serve /readyz, /livez, /leader and /metrics here, such as :8080 or 127.0.0.1:8080
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
-    /// Be neither ready nor a candidate until this answers: a sidecar or a dependency, not COMMAND. Repeatable
+    /// Be neither ready nor a candidate until this answers: a sidecar, a dependency or, with --promote, COMMAND. Repeatable
     #[arg(long, value_name = "URL")]
     ready_url: Vec<String>,
+    /// Start COMMAND at once, passive, and do this on winning: an http:// URL to POST to, or a command line
+    #[arg(long, value_name = "ACTION", requires = "demote")]
+    promote: Option<Action>,
+    /// Do this at the end of a term. Its success says that the work has stopped; otherwise COMMAND is killed
+    #[arg(long, value_name = "ACTION", requires = "promote")]
+    demote: Option<Action>,
+    #[command(flatten)]
+    health: health::Flags,
     /// Let the restarted container release for this one. Only if all work dies with the container
     #[arg(long)]
     crash_takeover: bool,
@@ -68,12 +82,14 @@ pub struct Args {
 }
 
 const EXAMPLES: &str = "\
-COMMAND gets KUBE_HANDOVER_IDENTITY and KUBE_HANDOVER_TOKEN.
+COMMAND gets KUBE_HANDOVER_IDENTITY and KUBE_HANDOVER_TOKEN. With --promote, the actions get them instead.
 
 Examples:
   kube-handover run --lease worker -- ./worker --verbose
   kube-handover run --lease web --stop-signal QUIT -- nginx -g 'daemon off;'
   kube-handover run --lease worker --http :8080 --ready-url http://localhost:15021/healthz/ready -- ./worker
+  kube-handover run --lease api --health-url http://localhost:9000/health -- ./api
+  kube-handover run --lease api --ready-url http://localhost:9000/ready --promote http://localhost:9000/promote --demote http://localhost:9000/demote -- ./api
   kube-handover run --lease worker --lease-duration 3m --renew-deadline 2m --drain-timeout 8s -- ./worker";
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
@@ -81,7 +97,13 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let signals = Signals::listen(args.command.stops_on())?;
     let election = args.election(cluster.config()?);
     election.validate()?;
+    args.health.validate()?;
     args.command.check()?;
+    for (flag, action) in [("--promote", &args.promote), ("--demote", &args.demote)] {
+        if let Some(Action::Run(command)) = action {
+            command.check().context(flag)?;
+        }
+    }
     let _probes = args.http.as_deref().map(|address| serve_probes(&election, address)).transpose()?;
 
     let (mut supervisor, election, work) = Supervisor::new(&args, signals, election)?;
@@ -110,10 +132,13 @@ impl Args {
             let check =
                 Check::http(format!("ready-url-{number}"), url).gates_election(true).period(READY_PERIOD);
             let url = internals::without_secrets(url);
-            election = election.check(check.reason(format!(
-                "{url} does not answer (COMMAND starts only on winning, so it cannot be what serves this URL)"
-            )));
+            let hint = match self.promote {
+                None => " (COMMAND starts only on winning, so it cannot be what serves this URL)",
+                Some(_) => "",
+            };
+            election = election.check(check.reason(format!("{url} does not answer{hint}")));
         }
+        election = internals::reports_health(election, self.promote.is_some() || self.health.has_url());
         election.crash_takeover(self.crash_takeover).fenced(self.fenced)
     }
 }

@@ -4,8 +4,11 @@
 //! passes the [`Term`] here, and the supervisor keeps it, and with it the Lease, until every
 //! descendant is gone.
 
+mod warm;
+
 use std::{
     convert::Infallible,
+    os::fd::BorrowedFd,
     pin::pin,
     time::{Duration, Instant},
 };
@@ -19,9 +22,11 @@ use tracing::{info, warn};
 use super::Args;
 use crate::{
     duration,
-    process::{self, CannotStart, Event, Family, KillCause, Received, Signals},
+    process::{self, CannotStart, Event, Family, KillCause, Received, Signals, Variable},
 };
 
+const IDENTITY: &str = "KUBE_HANDOVER_IDENTITY";
+const TOKEN: &str = "KUBE_HANDOVER_TOKEN";
 /// How long the exit waits for processes that SIGKILL has not ended yet.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 /// Kubernetes' default. A pod cannot see its own.
@@ -91,7 +96,7 @@ impl<'a> Supervisor<'a> {
         let election = election
             .shutdown_on(shutdown.clone().cancelled_owned())
             .force_on(force.clone().cancelled_owned());
-        let supervisor = Self {
+        let mut supervisor = Self {
             args,
             leadership: election.leadership(),
             shutdown,
@@ -104,16 +109,28 @@ impl<'a> Supervisor<'a> {
             term: None,
             ending: Ok(None),
         };
+        if args.promote.is_some() {
+            supervisor.start_passive()?;
+        }
         Ok((supervisor, election, Work(work)))
     }
 
     pub async fn serve(&mut self) -> Infallible {
+        let warm = self.args.promote.as_ref().zip(self.args.demote.as_ref());
         loop {
             tokio::select! {
                 biased;
-                event = self.family.next(&mut self.signals) => self.on_signal(event),
+                event = self.family.next(&mut self.signals) => {
+                    self.on_signal(event);
+                    if warm.is_some() {
+                        self.leave_if_exited();
+                    }
+                }
                 Some(job) = self.jobs.recv() => {
-                    self.lead(job).await;
+                    match warm {
+                        Some((promote, demote)) => self.lead_warm(job, promote, demote).await,
+                        None => self.lead(job).await,
+                    }
                     // The election ends by itself, unless the term happened to be ending at that moment.
                     if !matches!(self.ending, Ok(None)) && !self.prestopped {
                         self.shutdown.cancel();
@@ -125,6 +142,7 @@ impl<'a> Supervisor<'a> {
 
     /// Call once the election has returned. Nothing may outlive it.
     pub async fn finish(mut self) -> Result<Option<Ending>, CannotStart> {
+        self.stop_passive().await;
         self.family.kill();
         let reaped = async {
             while self.family.is_alive() {
@@ -174,13 +192,15 @@ impl<'a> Supervisor<'a> {
             return stopping.await;
         }
         self.prestopped = false;
-        if let Err(error) = self.start(&term) {
+        if let Err(error) = self.start(&term_variables(&term, &term.token().to_string())) {
             self.ending = Err(error);
             _ = running.send(Failure::NotStarted);
             return;
         }
-        self.term = Some(term);
+        self.term = Some(term.clone());
 
+        let health = &self.args.health;
+        let mut watching = pin!(health.watch(&term, health.start_limit()).fuse());
         let (mut running, mut asked, mut killed_for) = (Some(running), false, None);
         while self.family.is_alive() {
             tokio::select! {
@@ -195,6 +215,7 @@ impl<'a> Supervisor<'a> {
                     self.family.kill();
                 }
                 event = self.family.next(&mut self.signals) => self.on_signal(event),
+                () = &mut watching, if running.is_some() && !asked => {}
             }
             // The election now counts the drain timeout for what COMMAND has left behind.
             if let Some(status) = self.family.status()
@@ -208,6 +229,10 @@ impl<'a> Supervisor<'a> {
             self.ending = Ok(self.ending(asked));
         }
         self.term = None;
+        self.log_end(killed_for);
+    }
+
+    fn log_end(&self, killed_for: Option<KillCause>) {
         let code = self.family.status().map(process::exit_code);
         match killed_for.filter(|_| self.family.was_killed()) {
             Some(cause) => cause.log(code),
@@ -218,6 +243,8 @@ impl<'a> Supervisor<'a> {
     fn why_forced(&self) -> KillCause {
         if self.force.is_cancelled() {
             KillCause::SecondSignal
+        } else if self.term.as_ref().and_then(Term::end_reason) == Some(Reason::WorkStalled) {
+            KillCause::Stalled
         } else if self.term.as_ref().is_some_and(Term::is_valid) {
             KillCause::DrainTimeout
         } else {
@@ -225,11 +252,13 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn start(&mut self, term: &Term) -> Result<(), CannotStart> {
-        let token = term.token().to_string();
-        let variables = [("KUBE_HANDOVER_IDENTITY", term.identity()), ("KUBE_HANDOVER_TOKEN", &token)];
-        let proof_of_life = self.args.crash_takeover.then(internals::alive_socket).and_then(Result::ok);
-        let pid = self.family.start(&self.args.command, &variables, proof_of_life)?;
+    fn proof_of_life(&self) -> Option<BorrowedFd<'static>> {
+        self.args.crash_takeover.then(internals::alive_socket).and_then(Result::ok)
+    }
+
+    fn start(&mut self, variables: &[Variable]) -> Result<(), CannotStart> {
+        let proof_of_life = self.proof_of_life();
+        let pid = self.family.start(&self.args.command, variables, proof_of_life)?;
         info!(reason = "command_started", pid = pid.as_raw_pid(), "started the command");
         Ok(())
     }
@@ -247,4 +276,8 @@ impl<'a> Supervisor<'a> {
             code => code.map(Ending::Stopped),
         }
     }
+}
+
+fn term_variables<'a>(term: &'a Term, token: &'a str) -> [Variable<'a>; 2] {
+    [(IDENTITY, Some(term.identity())), (TOKEN, Some(token))]
 }

@@ -1,0 +1,104 @@
+//! `run --health-url`, and what `status` and `wait` make of it.
+
+use kube_handover_lab::{Judge, Namespace, Process, Signal};
+use rustix::process::{Pid, kill_process};
+
+use crate::{program::*, support::*};
+
+fn cold(namespace: &Namespace, program: &Program, flags: &str) -> Process {
+    let flags = format!("{LONG_LEASE} --health-url={} {flags}", program.url("health"));
+    Process::spawn(&mut program.run(namespace.admin(), &flags, &[]))
+}
+
+#[tokio::test]
+async fn a_term_is_starting_until_the_url_answers() {
+    play_if_asked();
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    for is_warm in [false, true] {
+        let a = Program::new("a", &judge);
+        a.hold("health");
+        let mut wait = Process::spawn(&mut handover(namespace.admin(), "wait app --timeout=5m"));
+        let mut run = match is_warm {
+            false => cold(&namespace, &a, ""),
+            true => a.warm(
+                namespace.admin(),
+                &format!("--health-url={}", a.url("health")),
+                &a.url("promote"),
+                &a.url("demote"),
+            ),
+        };
+        judge.started(1 + usize::from(is_warm)).await;
+        assert_eq!(status(&namespace).await["verdict"], "starting");
+        fails_with(&mut handover(namespace.admin(), "wait app --timeout=500ms"), &["still starting"]).await;
+        assert!(wait.is_running());
+
+        a.free("health");
+        assert!(wait.exited().await.success());
+        assert_eq!(status(&namespace).await["verdict"], "healthy");
+        assert_eq!(run.terminate().await.code(), Some(0));
+    }
+}
+
+#[tokio::test]
+async fn a_program_that_does_not_start_in_time_is_stopped_and_its_replica_backs_off() {
+    play_if_asked();
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let a = Program::new("a", &judge);
+    a.hold("health");
+    let mut run = cold(&namespace, &a, "--start-timeout=1s");
+    run.line("backing_off").await;
+    assert_contains(&run.stderr(), &["work_stalled", "start timeout of 1s"]);
+    a.free("health");
+    run.line("command_healthy").await;
+    assert_eq!(run.terminate().await.code(), Some(0));
+}
+
+#[tokio::test]
+async fn a_program_that_freezes_is_killed_and_another_replica_leads() {
+    play_if_asked();
+    let namespace = Namespace::new().await;
+    for is_warm in [false, true] {
+        let judge = Judge::new();
+        let a = Program::new("a", &judge);
+        let flags = "--health-timeout=3s --drain-timeout=10m";
+        let mut first = match is_warm {
+            false => cold(&namespace, &a, flags),
+            true => a.warm(
+                namespace.admin(),
+                &format!("--health-url={} {flags}", a.url("health")),
+                &a.url("promote"),
+                &a.url("demote"),
+            ),
+        };
+        first.line("command_healthy").await;
+        let mut second = standby(namespace.admin(), &judge, "").await;
+        kill_process(Pid::from_raw(judge.starts()[0].pid.cast_signed()).unwrap(), Signal::STOP).unwrap();
+
+        assert_eq!(judge.started(2).await.name, "second");
+        assert!(!any_is_alive(&first).await);
+        judge.assert_safe();
+        first.line("cause=\"stalled\"").await;
+        let code = if is_warm { first.exited().await } else { first.terminate().await }.code();
+        assert_eq!(code, Some(if is_warm { 137 } else { 0 }));
+        second.terminate().await;
+    }
+}
+
+#[tokio::test]
+async fn stable_for_fails_a_revision_that_dies_and_passes_one_that_stays() {
+    let namespace = Namespace::new().await;
+    let run = |revision: &str| {
+        let flags = "--lease-duration=180s --renew-deadline=120s --retry-period=200ms";
+        handover(
+            namespace.admin(),
+            &format!("run --lease={revision} --revision={revision} {flags} -- sleep 100"),
+        )
+    };
+    let wait = |arguments: &str| handover(namespace.admin(), &format!("wait {arguments}"));
+    let (_stays, mut dies) = (Process::spawn(&mut run("good")), Process::spawn(&mut run("bad")));
+    exits(0, &mut wait("bad --revision=bad")).await;
+    dies.signal(Signal::KILL);
+    let [mut good, mut bad] = ["good --stable-for=1s", "bad --stable-for=1s --timeout=2s"].map(wait);
+    tokio::join!(exits(0, &mut good), fails_with(&mut bad, &["timed out"]));
+    fails_with(&mut wait("good --stable-for=1m --timeout=1s"), &["above --stable-for"]).await;
+}
