@@ -20,6 +20,8 @@ pub enum Scenario {
     Idle,
     /// `kube-handover prestop` instead of the signal
     Prestop,
+    /// A command that takes 5 s to start, cold and on warm standby
+    SlowStart,
     /// SIGKILL, so that the Lease has to expire
     Crash,
     /// SIGKILL and an immediate restart, with --crash-takeover
@@ -68,6 +70,7 @@ impl std::fmt::Display for Scenario {
 pub enum Stage {
     LeaseDurations,
     Triggers,
+    SlowStart,
     RoundTrips,
     Crowd,
     /// Acquires fail once a handover outlasts the head start, so this count needs the machine to itself.
@@ -89,8 +92,10 @@ impl Scenario {
     }
 
     pub fn admits(self, contender: &Contender) -> bool {
-        use Contender::{Command, Floor, Library, NoRelease, Run};
+        use Contender::{Command, Floor, Library, NoRelease, Run, RunWarm};
         match self {
+            Self::SlowStart => matches!(contender, Floor | Run | RunWarm),
+            _ if *contender == RunWarm => false,
             Self::Sigterm => true,
             Self::Lease60 | Self::Lease180 => *contender != Contender::FloorWithSpawn,
             Self::Crash | Self::Requests => !contender.is_floor() && *contender != NoRelease,
@@ -137,6 +142,7 @@ impl Scenario {
                 (Stage::Triggers, 30, 2)
             }
             Self::Rtt1 | Self::Rtt10 | Self::Rtt50 => (Stage::RoundTrips, 20, 2),
+            Self::SlowStart => (Stage::SlowStart, 48, 6),
             Self::Standbys100 => (Stage::Crowd, 30, 1),
             Self::Idle => (Stage::Idle, 20, 20),
             Self::Crash => (Stage::Slow, 18, 3),
@@ -200,6 +206,10 @@ impl Plan {
             if !matches!(contender, Contender::Command { .. }) || has_long_lease {
                 stage = Stage::Slow;
             }
+        }
+        // Its gap is the start itself, which a few samples show.
+        if scenario == Scenario::SlowStart && *contender == Contender::Run {
+            (samples, leases) = (6, 1);
         }
         if self.quick {
             samples = samples.min(if is_fast && stage != Stage::Slow { 12 } else { 2 });

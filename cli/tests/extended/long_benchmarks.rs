@@ -20,3 +20,17 @@ async fn it_measures_many_terms_and_many_leases() {
     assert!(connections > Some(5), "so few have a watch each, and one to write on");
     assert!(namespace.leases().list(&Default::default()).await.unwrap().items.is_empty());
 }
+
+#[tokio::test]
+async fn a_slow_start_is_part_of_the_gap_only_when_cold() {
+    let namespace = Namespace::new().await;
+    let arguments = "bench --context=lab --only=slow-start --samples=1 --retry-period=500ms -o json";
+    let mut bench = Process::spawn(&mut handover(namespace.admin(), arguments));
+    assert!(bench.exited_within(PATIENCE * 2).await.success());
+    let report: Value = serde_json::from_str(&bench.stdout()).unwrap();
+    let includes_the_start = |contender: &str| {
+        let row = report["rows"].as_array().unwrap().iter().find(|row| row["contender"] == contender);
+        row.unwrap()["gap_ms"]["median"].as_f64().unwrap() >= 5000.0
+    };
+    assert_eq!(["floor", "run", "run-warm"].map(includes_the_start), [false, true, false]);
+}

@@ -2,15 +2,12 @@
 
 mod floor;
 mod library;
+mod worker;
 
-use std::{io::Write, process::ExitCode, time::Duration};
+use std::{io::Write, time::Duration};
 
-use signal_hook::{consts::SIGTERM, iterator::Signals};
-
+pub use self::worker::{SLOW, WORKER, work_if_asked};
 use super::harness::Moment;
-
-/// The argument that makes this binary the command under `run`.
-pub const WORKER: &str = "bench-worker";
 
 #[derive(clap::Args)]
 #[group(id = "candidate")]
@@ -50,21 +47,6 @@ pub async fn main(args: &Args, config: kube::Config) -> anyhow::Result<()> {
         Role::Floor(role) => floor::main(role, &args.settings, config).await,
         Role::Library(role) => library::main(role, &args.settings, config).await,
     }
-}
-
-/// Works until SIGTERM, if the binary was started as [`WORKER`].
-///
-/// This comes before argument parsing and logging, which would count as part of `run`'s gap.
-pub fn work_if_asked() -> Option<ExitCode> {
-    let started = Moment::now();
-    if std::env::args_os().nth(1)? != WORKER {
-        return None;
-    }
-    let Ok(mut signals) = Signals::new([SIGTERM]) else { return Some(ExitCode::FAILURE) };
-    say_at("started", started, 0);
-    signals.forever().next();
-    say("stopped", 0);
-    Some(ExitCode::SUCCESS)
 }
 
 /// A process with several Leases numbers all but the first.

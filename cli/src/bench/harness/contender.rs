@@ -2,6 +2,7 @@
 
 use std::{
     env,
+    net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -10,7 +11,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::{Setup, Site, Trigger, process::Dialect};
-use crate::bench::candidate::WORKER;
+use crate::bench::candidate::{SLOW, WORKER};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timings {
@@ -39,6 +40,8 @@ pub enum Contender {
     FloorWithSpawn,
     Library,
     Run,
+    /// `run` with URLs for `--promote` and `--demote`.
+    RunWarm,
     /// The library in a process that exits on SIGTERM without releasing.
     NoRelease,
     /// A program from the `peers` workspace.
@@ -58,8 +61,8 @@ pub enum Contender {
 }
 
 impl Contender {
-    pub const BUILT_IN: [Self; 5] =
-        [Self::Floor, Self::FloorWithSpawn, Self::Library, Self::Run, Self::NoRelease];
+    pub const BUILT_IN: [Self; 6] =
+        [Self::Floor, Self::FloorWithSpawn, Self::Library, Self::Run, Self::RunWarm, Self::NoRelease];
 
     pub fn name(&self) -> &str {
         match self {
@@ -67,6 +70,7 @@ impl Contender {
             Self::FloorWithSpawn => "floor+spawn",
             Self::Library => "library",
             Self::Run => "run",
+            Self::RunWarm => "run-warm",
             Self::NoRelease => "no-release",
             Self::Peer { name, .. } => name,
             Self::Scheduler(_) => "client-go",
@@ -95,7 +99,7 @@ impl Contender {
 
     pub(super) fn dialect(&self) -> Dialect {
         match self {
-            Self::Run => Dialect::Run,
+            Self::Run | Self::RunWarm => Dialect::Run,
             Self::Scheduler(_) | Self::ControllerManager(_) => Dialect::ClientGo,
             _ => Dialect::Plain,
         }
@@ -119,12 +123,7 @@ impl Launch<'_> {
             Contender::FloorWithSpawn => self.built_in(&["floor", "--spawn"])?,
             Contender::NoRelease => self.built_in(&["library", "--no-release"])?,
             Contender::Library => self.built_in(&["library", &format!("--slots={}", self.setup.slots)])?,
-            Contender::Run => {
-                let mut command = self.own(&["run", "--lease", self.lease, "--identity", self.identity])?;
-                command.args(self.timing_flags("")).args(takeover);
-                command.arg("--").arg(env::current_exe()?).arg(WORKER);
-                return Ok(command);
-            }
+            Contender::Run | Contender::RunWarm => return self.run(takeover),
             Contender::Peer { program, .. } => self.command(program),
             Contender::Scheduler(program) => self.scheduler(program)?,
             Contender::ControllerManager(program) => self.controller_manager(program),
@@ -135,6 +134,22 @@ impl Launch<'_> {
             }
         };
         command.args(takeover);
+        Ok(command)
+    }
+
+    fn run(&self, takeover: Option<&str>) -> anyhow::Result<Command> {
+        let mut command = self.own(&["run", "--lease", self.lease, "--identity", self.identity])?;
+        command.args(self.timing_flags("")).args(takeover);
+        let mut address = None;
+        if self.setup.contender == Contender::RunWarm {
+            let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+            command.args(
+                ["ready-url", "promote", "demote"].map(|flag| format!("--{flag}=http://{free}/{flag}")),
+            );
+            address = Some(free.to_string());
+        }
+        command.arg("--").arg(env::current_exe()?).arg(WORKER);
+        command.args(self.setup.starts_slowly.then_some(SLOW)).args(address);
         Ok(command)
     }
 

@@ -48,13 +48,15 @@ pub struct Setup {
     pub route: Route,
     /// How many Leases each process stands for.
     pub slots: usize,
+    /// Whether the command under `run` takes seconds to start.
+    pub starts_slowly: bool,
 }
 
 impl Setup {
     /// One Lease, reached directly, and handed over on SIGTERM.
     pub fn new(site: &Site, contender: Contender, timings: Timings) -> Self {
         let route = Route::Via(Rc::new(site.config.clone()));
-        Self { contender, timings, trigger: Trigger::Sigterm, route, slots: 1 }
+        Self { contender, timings, trigger: Trigger::Sigterm, route, slots: 1, starts_slowly: false }
     }
 }
 

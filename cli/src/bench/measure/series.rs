@@ -56,7 +56,9 @@ impl Run<'_> {
             false => None,
         };
         let route = counter.clone().map_or(Route::Via(config), Route::Counted);
-        let mut group = Group::new(self.site, Setup { contender, timings, trigger, route, slots: 1 });
+        let starts_slowly = scenario == Scenario::SlowStart;
+        let mut group =
+            Group::new(self.site, Setup { contender, timings, trigger, route, slots: 1, starts_slowly });
         let outcome = self.sample(&mut group, counter.as_deref(), samples).await;
         self.seen.borrow_mut().overlaps += group.timeline().overlaps();
         self.turns.take(async { drop(group) }).await;

@@ -82,6 +82,7 @@ pub fn judge(report: &Report) -> Vec<Target> {
         median("library: median gap to the floor's", Scenario::Sigterm, "library", 1.25),
         p99,
         median("run: median gap to the floor's", Scenario::Sigterm, "run", 1.5),
+        median("run-warm, slow start: median gap to the floor's", Scenario::SlowStart, "run-warm", 1.5),
         median("library, 180 s lease: median gap to the floor's", Scenario::Lease180, "library", 1.5),
         median("run, 180 s lease: median gap to the floor's", Scenario::Lease180, "run", 2.0),
         median("library, 100 standbys: median gap to the floor's", Scenario::Standbys100, "library", 2.0),
