@@ -7,6 +7,7 @@ mod crash;
 mod handover;
 mod judge;
 mod nginx;
+mod redis;
 mod workload;
 
 use std::{
@@ -38,6 +39,7 @@ fn scenarios() -> Vec<Scenario> {
         all.push((format!("shipped-{manifest}"), Box::new(|name| handover::shipped(name, manifest))));
     }
     all.push(("nginx".into(), Box::new(nginx::rollouts)));
+    all.push(("warm-redis".into(), Box::new(redis::handovers)));
     all.push(("no-proof-force-deleted".into(), Box::new(crash::force_deleted)));
     all.push(("no-proof-same-name".into(), Box::new(crash::same_name)));
     let crashes = [
@@ -79,10 +81,11 @@ fn boot_node() -> ExitCode {
         "/bin/busybox",
         "/usr/sbin/ip",
         "/usr/sbin/nginx",
+        "/usr/bin/redis-server",
     ] {
         assert!(
             Path::new(program).exists(),
-            "{program} is missing: apt-get install containerd runc containernetworking-plugins busybox-static iproute2 nginx"
+            "{program} is missing: apt-get install containerd runc containernetworking-plugins busybox-static iproute2 nginx redis-server"
         );
     }
     let kubelet = binary(Binary::ControllerManager).with_file_name("kubelet");

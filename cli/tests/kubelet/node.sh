@@ -96,7 +96,7 @@ import_image() {
   local entry library
   mkdir -p $folder/files
   for entry in "${@:3}"; do
-    cp "${entry#*=}" "$folder/files${entry%%=*}"
+    install -D "${entry#*=}" "$folder/files${entry%%=*}"
     for library in $(ldd "${entry#*=}" 2>/dev/null | grep -Eo '/\S+'); do
       install -D "$library" "$folder/files$library"
     done
@@ -144,6 +144,8 @@ END
   import_image my-controller:1 '["/controller"]' /controller="$suite" /kube-handover="$handover"
   import_image my-worker:1 '["/worker"]' /worker="$suite" /kube-handover="$handover"
   stop_signal=SIGQUIT import_image my-nginx:1 '["/start-nginx"]' /start-nginx="$suite" /nginx=/usr/sbin/nginx /kube-handover="$handover"
+  import_image my-redis:1 '["redis-server"]' /bin/redis-server=/usr/bin/redis-server /bin/redis-cli=/usr/bin/redis-cli \
+    /bin/sh=/bin/sh /bin/sleep=/bin/sleep /kube-handover="$handover"
   import_image my-operator:1 '["/operator"]' /operator="$suite" /kube-controller-manager="$kubernetes/kube-controller-manager"
 }
 

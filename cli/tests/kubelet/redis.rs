@@ -1,0 +1,99 @@
+//! deploy/warm.yaml: Debian's Redis on warm standby. It works where it takes writes.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpStream,
+    thread,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use crate::{app::App, summary};
+
+pub fn handovers(name: &str) -> String {
+    let app = App::new(name, "warm");
+    app.create(&app.deployment);
+    let mut gaps = Vec::new();
+    // The second goes back to the process that led first.
+    for _ in 0..2 {
+        gaps.push(gap_of(&app, |_| app.step_down()));
+    }
+    gaps.push(gap_of(&app, |leader| drop(app.kubectl(&["delete", "pod", leader, "--wait=false"]))));
+
+    settle(&app);
+    app.kubectl(&["rollout", "restart", "deployment", "redis"]);
+    app.kubectl(&["rollout", "status", "deployment", "redis", "--timeout=150s"]);
+    let [mut leader, _] = settle(&app);
+    assert!(leader.takes_a_write());
+    let statuses = app.pods().into_iter().filter_map(|pod| pod.status?.container_statuses).flatten();
+    assert_eq!(statuses.map(|status| status.restart_count).sum::<i32>(), 0, "restarts");
+
+    let report = format!("no write taken for {}; never two writable", summary(&mut gaps));
+    assert!(gaps.iter().all(|gap| *gap < Duration::from_secs(2)), "over 2s: {report}");
+    report
+}
+
+/// Writes to both without a pause while `end_term` runs. From the old leader's last write to the new one's first.
+fn gap_of(app: &App, end_term: impl FnOnce(&str) + Send) -> Duration {
+    let [mut old, mut new] = settle(app);
+    let (leader, began) = (old.pod.clone(), Instant::now());
+    thread::scope(|scope| {
+        scope.spawn(|| end_term(&leader));
+        let mut last_write = began;
+        while !new.takes_a_write() {
+            if old.takes_a_write() {
+                last_write = Instant::now();
+            }
+            assert!(began.elapsed() < Duration::from_secs(60), "{} is never promoted", new.pod);
+            thread::sleep(Duration::from_millis(1));
+        }
+        let gap = last_write.elapsed();
+        assert!(!old.takes_a_write(), "{} and {} both take writes", old.pod, new.pod);
+        gap
+    })
+}
+
+/// The leader and the standby, once exactly two pods are there and the standby is next in line.
+fn settle(app: &App) -> [Redis; 2] {
+    app.until("one Redis that takes writes, and one that stands by", || {
+        let pods: [Pod; 2] = app.pods().try_into().ok()?;
+        let mut both = [Redis::connect(&pods[0])?, Redis::connect(&pods[1])?];
+        if both[1].takes_a_write() {
+            both.reverse();
+        }
+        let next = app.kubectl(&[
+            "get",
+            "leases",
+            "-o=jsonpath={.items[*].metadata.annotations.kube-handover/next}",
+        ]);
+        (both[0].takes_a_write() && next.contains(&both[1].pod)).then_some(both)
+    })
+}
+
+struct Redis {
+    pod: String,
+    connection: BufReader<TcpStream>,
+}
+
+impl Redis {
+    fn connect(pod: &Pod) -> Option<Self> {
+        let address =
+            pod.status.as_ref()?.pod_ip.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+        let connection =
+            TcpStream::connect_timeout(&format!("{address}:6379").parse().ok()?, Duration::from_secs(2))
+                .ok()?;
+        connection.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        Some(Self { pod: pod.name_any(), connection: BufReader::new(connection) })
+    }
+
+    /// A Redis that has exited takes none.
+    fn takes_a_write(&mut self) -> bool {
+        let mut answer = String::new();
+        _ = self.connection.get_mut().write_all(b"INCR writes\r\n");
+        _ = self.connection.read_line(&mut answer);
+        assert!(answer.is_empty() || answer.starts_with(':') || answer.starts_with("-READONLY"), "{answer}");
+        answer.starts_with(':')
+    }
+}
