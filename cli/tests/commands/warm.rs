@@ -211,16 +211,41 @@ async fn the_wrapper_exits_with_the_program_whether_it_leads_or_stands_by() {
 }
 
 #[tokio::test]
-async fn a_passive_program_that_ignores_its_stop_signal_is_killed_at_the_drain_timeout() {
+async fn a_passive_program_is_stopped_after_the_release_and_killed_if_it_ignores_that() {
     let namespace = Namespace::new().await;
-    let script = "trap '' TERM; echo \"token=$KUBE_HANDOVER_TOKEN.\"; while :; do sleep 1; done";
-    let mut command =
-        run_script(namespace.admin(), "--promote=true --demote=true --drain-timeout=2s", script);
-    let mut run = Process::spawn(command.env("KUBE_HANDOVER_TOKEN", "7"));
-    assert_eq!(reported(&run, "token=").await, ".", "an outer term's token");
+    let script = "trap 'echo asked' TERM; echo \"token=$KUBE_HANDOVER_TOKEN.\"; while :; do sleep 0.2; done";
+    let start = async |drain: &str, state: &str| {
+        let flags = format!("--promote=true --demote=true --drain-timeout={drain}");
+        let run =
+            Process::spawn(run_script(namespace.admin(), &flags, script).env("KUBE_HANDOVER_TOKEN", "7"));
+        assert_eq!(reported(&run, "token=").await, ".", "an outer term's token");
+        run.line(state).await;
+        run
+    };
+    let mut first = start("10m", "promoted").await;
+    let mut second = start("300ms", "held_by_other").await;
+    assert_eq!(second.terminate().await.code(), Some(137));
+    assert_contains(&second.stderr(), &["drain_timeout"]);
+
+    first.signal(Signal::TERM);
+    reported(&first, "asked").await;
+    assert_eq!(namespace.holder(LEASE).await, None);
+    first.signal(Signal::INT);
+    assert_eq!(first.exited().await.code(), Some(137));
+}
+
+#[tokio::test]
+async fn a_leader_that_is_cut_off_is_demoted_and_its_process_leads_again() {
+    let (namespace, judge) = stage().await;
+    let (a, proxy) = (Program::new("a", &judge), Proxy::start_plain(namespace.admin()));
+    let flags = "--lease-duration=60s --renew-deadline=4s --retry-period=500ms";
+    let run = Process::spawn(&mut a.run(proxy.access(), flags, &[&a.url("promote"), &a.url("demote")]));
     run.line("promoted").await;
-    assert_eq!(run.terminate().await.code(), Some(137));
-    assert!(run.line("\"released\"").await.at < run.line("command_killed").await.at);
+    proxy.go_down();
+    run.line("demoted").await;
+    proxy.heal();
+    assert_eq!(judge.started(2).await.pid, judge.starts()[0].pid);
+    judge.assert_safe();
 }
 
 #[tokio::test]
