@@ -8,7 +8,7 @@ use futures::FutureExt;
 use kube_handover::internals::{Leases, with_causes};
 use kube_handover_proto::{
     Record, TIME_TO_RELEASE,
-    commands::{OwnName, Pod, Program, Refusal, Unsure},
+    commands::{Disuse, OwnName, Pod, Program, Refusal, Unsure, Usage},
 };
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
@@ -24,6 +24,8 @@ const HEAD_START: Duration = Duration::from_secs(2);
 const RETRY_PERIOD: Duration = Duration::from_millis(300);
 /// A request that takes longer is given up in favour of a new connection.
 const ATTEMPT_LIMIT: Duration = Duration::from_millis(3500);
+/// Between reads, until the Lease is seen in use.
+const LOOK_PERIOD: Duration = Duration::from_secs(5);
 const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 #[derive(clap::Args)]
@@ -65,7 +67,11 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let first_seen = OnceCell::new();
     let hurried = {
         let (tried, first_attempt) = tokio::sync::oneshot::channel();
-        let mut reading = pin!(cluster.read_once(&first_seen, tried).fuse());
+        let reading = async {
+            let first = cluster.read_once(tried).await;
+            cluster.report_usage(first_seen.get_or_init(|| first), name.as_ref()).await;
+        };
+        let mut reading = pin!(reading.fuse());
         let mut may_start = pin!(timeout(HEAD_START, first_attempt));
         loop {
             tokio::select! {
@@ -165,11 +171,11 @@ impl Cluster<'_> {
     }
 
     /// Tries until one read succeeds. `tried` is dropped after the first attempt.
-    async fn read_once(&mut self, seen: &OnceCell<Record>, tried: tokio::sync::oneshot::Sender<()>) {
+    async fn read_once(&mut self, tried: tokio::sync::oneshot::Sender<()>) -> Record {
         let mut tried = Some(tried);
         loop {
             match self.read().await {
-                Ok(record) => return drop(seen.set(record)),
+                Ok(record) => return record,
                 Err(error) if tried.take().is_some() => {
                     let error = with_causes(error.as_ref());
                     warn!(
@@ -181,6 +187,39 @@ impl Cluster<'_> {
             }
             sleep(RETRY_PERIOD).await;
         }
+    }
+
+    /// Looks until somebody elects on the Lease, since a wrong name would otherwise show only in a slow rollout.
+    async fn report_usage(&mut self, first: &Record, name: Option<&OwnName>) {
+        let (began, mut warned) = (Instant::now(), false);
+        loop {
+            sleep(LOOK_PERIOD).await;
+            let Ok(latest) = self.read().await else { continue };
+            match Usage::of(first, &latest, began.elapsed(), name) {
+                Usage::InUse if warned => {
+                    return info!(reason = "lease_in_use", "the Lease is in use after all");
+                }
+                Usage::InUse => return,
+                Usage::UnderOtherName { holder, flags } => {
+                    let refusal = Refusal::SimilarHolder { holder, flags };
+                    return warn!(reason = refusal.reason(), "the Lease will not be released: {refusal}");
+                }
+                Usage::Unused(disuse) if !warned => {
+                    self.warn_of(&disuse);
+                    warned = true;
+                }
+                Usage::Unused(_) | Usage::TooEarly => {}
+            }
+        }
+    }
+
+    fn warn_of(&self, disuse: &Disuse) {
+        warn!(
+            reason = "lease_unused",
+            "the command does not seem to elect on the Lease {}/{}: {disuse}; check --lease and --namespace, and that its election is on",
+            self.leases.namespace(),
+            self.lease
+        );
     }
 
     async fn release(&mut self, program: &Program, limit: Duration, second_signal: impl Future<Output = ()>) {
@@ -208,6 +247,9 @@ impl Cluster<'_> {
             Some(Ok(())) => info!(reason = "released", "released the Lease for the command"),
             Some(Err(refusal @ (Refusal::NoHolder | Refusal::OtherHolder(_)))) => {
                 info!(reason = refusal.reason(), "not releasing the Lease: {refusal}");
+                if self.last_seen.as_ref().is_some_and(|record| record.uid.is_none()) {
+                    self.warn_of(&Disuse::Absent);
+                }
             }
             Some(Err(refusal)) => warn!(reason = refusal.reason(), "not releasing the Lease: {refusal}"),
             None => {

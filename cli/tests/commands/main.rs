@@ -23,6 +23,7 @@ mod status_history;
 mod step_down;
 mod stop_signals;
 mod support;
+mod unused_lease;
 mod variables;
 mod wait;
 mod warm;

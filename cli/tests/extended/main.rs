@@ -30,3 +30,4 @@ mod stray_release;
 #[allow(dead_code, reason = "another test binary uses the rest")]
 mod support;
 mod terminal;
+mod unused_lease;

@@ -1,11 +1,13 @@
 //! What an operator's commands decide about a Lease. They are not candidates, but their writes must be as safe.
 
+mod disuse;
 mod observation;
 mod orphan;
 mod own_name;
 mod step_down;
 
 pub use self::{
+    disuse::{Disuse, Usage},
     observation::{Observation, ServerTimes, Verdict},
     orphan::{Program, Refusal},
     own_name::{OwnName, Pod, Unsure},
