@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use kube_handover::internals::Leases;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{cluster, text};
 
@@ -18,9 +18,12 @@ pub struct Args {
     /// Check for this user, and not for yourself; the output then binds the Role too
     #[arg(long = "as", value_name = "USER")]
     user: Option<String>,
+    /// Ask only for what `release-after` needs
+    #[arg(long)]
+    release_after: bool,
 }
 
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub const RBAC: &str = "rbac.authorization.k8s.io";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -53,6 +56,48 @@ const PERMISSIONS: [Permission; 5] = [
     },
 ];
 
+const TO_RELEASE: [Permission; 2] =
+    [on_leases("get", "to read the Lease"), on_leases("update", "to release for the program")];
+
+/// Which wrapper the rights are for. The library needs what `run` does.
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Run,
+    ReleaseAfter,
+}
+
+impl Mode {
+    fn permissions(self) -> &'static [Permission] {
+        match self {
+            Self::Run => &PERMISSIONS,
+            Self::ReleaseAfter => &TO_RELEASE,
+        }
+    }
+
+    /// One for each mode, since applying a Role replaces its rules.
+    fn role(self, lease: &str) -> String {
+        match self {
+            Self::Run => format!("{lease}-elector"),
+            Self::ReleaseAfter => format!("{lease}-releaser"),
+        }
+    }
+}
+
+/// The rules of a Role that passes the check.
+pub fn rules(lease: &str, mode: Mode) -> Value {
+    let same_object =
+        |a: &Permission, b: &Permission| (a.resource, a.name(lease)) == (b.resource, b.name(lease));
+    let rule = |permissions: &[Permission]| {
+        let (first, verbs) = (&permissions[0], Vec::from_iter(permissions.iter().map(|it| it.verb)));
+        let mut rule = json!({ "apiGroups": [first.group], "resources": [first.resource], "verbs": verbs });
+        if let Some(name) = first.name(lease) {
+            rule["resourceNames"] = json!([name]);
+        }
+        rule
+    };
+    mode.permissions().chunk_by(same_object).map(rule).collect()
+}
+
 impl Permission {
     /// RBAC cannot narrow a create to a name.
     fn name<'a>(&self, lease: &'a str) -> Option<&'a str> {
@@ -83,8 +128,9 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let leases = Leases::new(config, Some(&args.name))?;
     leases.check_namespace().await?;
 
+    let mode = if args.release_after { Mode::ReleaseAfter } else { Mode::Run };
     let (mut rows, mut missing) = (Vec::new(), Vec::new());
-    for permission in &PERMISSIONS {
+    for permission in mode.permissions() {
         let state = match permission.is_granted(&leases, &args.name).await? {
             true => "granted",
             false if permission.needed => {
@@ -105,9 +151,9 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         fence::check(&leases, &asker, &args.name, impersonated).await?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (namespace, role) = (leases.namespace(), format!("{}-elector", args.name));
+    let (namespace, role) = (leases.namespace(), mode.role(&args.name));
     // All of them, since applying a Role replaces its rules.
-    let rules: String = PERMISSIONS.iter().map(|permission| permission.rule(&args.name)).collect();
+    let rules: String = mode.permissions().iter().map(|permission| permission.rule(&args.name)).collect();
     text::print(&format!("{}\nrules:{rules}", head("Role", &role, namespace)))?;
     let verbs = missing.iter().map(|permission| permission.verb).collect::<Vec<_>>().join(", ");
     let Some(user) = args.user.filter(|user| !user.is_empty()) else {

@@ -51,6 +51,26 @@ async fn it_names_what_is_missing_and_its_role_grants_that() {
 }
 
 #[tokio::test]
+async fn for_release_after_it_asks_only_for_get_and_update_which_are_enough() {
+    let namespace = Namespace::new().await;
+    let user = namespace.user(&["get"]).await;
+    let args =
+        format!("check app --release-after --as=system:serviceaccount:{}:{}", namespace.name(), user.name());
+    let printed = exits(1, &mut handover(namespace.admin(), &args)).await;
+    assert_contains(&printed.stderr(), &["missing on leases: update;"]);
+    apply(&namespace, &printed.stdout()).await;
+    passes_check(user.access(), "check app --release-after").await;
+    fails_with(&mut handover(user.access(), "check app"), &["missing on leases: watch, create;"]).await;
+
+    let mut wrapper = handover(user.access(), "release-after --lease=app --identity=pod-1 -- sh -c");
+    let mut wrapper = Process::spawn(wrapper.arg("echo ready; exec sleep 600"));
+    reported(&wrapper, "ready").await;
+    namespace.create_lease(LEASE, held_by("pod-1_x", 180)).await;
+    wrapper.terminate().await;
+    assert_eq!(namespace.holder(LEASE).await, None);
+}
+
+#[tokio::test]
 async fn applying_its_output_once_mends_a_partial_role_and_takes_nothing_from_others() {
     let namespace = Namespace::new().await;
     for args in [

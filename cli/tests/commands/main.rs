@@ -7,6 +7,7 @@ mod fence;
 mod fenced;
 mod health;
 mod holder_patterns;
+mod inject;
 mod input;
 mod killing;
 mod kubeconfig;

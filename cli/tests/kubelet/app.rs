@@ -36,15 +36,19 @@ pub struct App {
 impl App {
     /// Reads deploy/`manifest`.yaml. Nothing runs before [`start`](Self::start).
     pub fn new(namespace: &str, manifest: &str) -> Self {
+        Self::from_files(namespace, &format!("{DEPLOY}/role.yaml"), &format!("{DEPLOY}/{manifest}.yaml"))
+    }
+
+    /// Creates the objects in the file `rights`, and reads the Deployment in the file `manifest`.
+    pub fn from_files(namespace: &str, rights: &str, manifest: &str) -> Self {
         let labels = serde_json::json!({ "pod-security.kubernetes.io/enforce": "restricted" });
         let metadata = serde_json::json!({ "name": namespace, "labels": labels });
         create(
             namespace,
             &serde_json::json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }),
         );
-        kubectl(namespace, &["create", "-f", &format!("{DEPLOY}/role.yaml")], "");
-        let manifest = format!("{DEPLOY}/{manifest}.yaml");
-        let json = kubectl(namespace, &["create", "--dry-run=client", "-o=json", "-f", &manifest], "");
+        kubectl(namespace, &["create", "-f", rights], "");
+        let json = kubectl(namespace, &["create", "--dry-run=client", "-o=json", "-f", manifest], "");
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let pods = Api::namespaced(runtime.block_on(Client::try_default()).unwrap(), namespace);

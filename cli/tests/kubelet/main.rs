@@ -2,6 +2,7 @@
 //!
 //! It is not among the default tests, since it needs root and a container runtime (see docs/operations.md).
 
+mod adoption;
 mod app;
 mod crash;
 mod handover;
@@ -38,6 +39,7 @@ fn scenarios() -> Vec<Scenario> {
     for manifest in ["release-after", "run", "library"] {
         all.push((format!("shipped-{manifest}"), Box::new(|name| handover::shipped(name, manifest))));
     }
+    all.push(("adopt-go-operator".into(), Box::new(adoption::go_operator)));
     all.push(("nginx".into(), Box::new(nginx::rollouts)));
     all.push(("warm-redis".into(), Box::new(redis::handovers)));
     all.push(("no-proof-force-deleted".into(), Box::new(crash::force_deleted)));

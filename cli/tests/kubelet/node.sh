@@ -102,7 +102,7 @@ import_image() {
     done
   done
   tar -cf $folder/layer.tar -C $folder/files .
-  printf '{"os":"linux","architecture":"%s","config":{"Entrypoint":%s,"StopSignal":"%s"},"rootfs":{"type":"layers","diff_ids":["sha256:%.64s"]}}' \
+  printf '{"os":"linux","architecture":"%s","config":{"User":"65532:65532","Entrypoint":%s,"StopSignal":"%s"},"rootfs":{"type":"layers","diff_ids":["sha256:%.64s"]}}' \
     "$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')" "$entrypoint" "${stop_signal:-}" \
     "$(sha256sum $folder/layer.tar)" >$folder/config.json
   printf '[{"RepoTags":["%s"],"Config":"config.json","Layers":["layer.tar"]}]' "$name" >$folder/manifest.json

@@ -91,9 +91,9 @@ pub fn operator() -> ExitCode {
     let mut signals = Signals::new([SIGTERM]).unwrap();
     let namespace = std::fs::read_to_string(judge::NAMESPACE_FILE).unwrap();
     let mut manager = Command::new("/kube-controller-manager")
-        .args(env::args().skip(1))
         .args(["--secure-port=0", "--controllers=ttl", "--leader-elect-resource-name=operator"])
         .arg(format!("--leader-elect-resource-namespace={namespace}"))
+        .args(env::args().skip(1))
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();

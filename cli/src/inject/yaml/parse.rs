@@ -1,0 +1,226 @@
+//! One document's value, and where each part of it stands in the text.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, StructureStyle};
+
+/// What aliases may add to a document, by [`weight`].
+const ALIAS_BUDGET: usize = 500_000;
+
+/// Offsets are in bytes. `end` is never beyond the line break of the node's last line.
+#[derive(Default)]
+pub struct Node {
+    pub start: usize,
+    pub end: usize,
+    pub shape: Shape,
+}
+
+#[derive(Default)]
+pub enum Shape {
+    /// A scalar or an alias.
+    #[default]
+    Leaf,
+    List(StructureStyle, Vec<Node>),
+    Map(StructureStyle, Vec<Entry>),
+}
+
+pub struct Entry {
+    pub name: String,
+    pub key: Node,
+    pub value: Node,
+}
+
+pub fn document(text: &str, lines_before: usize) -> anyhow::Result<(Node, Value)> {
+    let events = Parser::new_from_str(text);
+    let mut reader = Reader { text, events, anchors: HashMap::new(), aliased: 0, line: 1 };
+    reader.document().map_err(|error| anyhow!("line {}: {error}", lines_before + reader.line))
+}
+
+struct Reader<'a> {
+    text: &'a str,
+    events: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Value>,
+    aliased: usize,
+    line: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn document(&mut self) -> anyhow::Result<(Node, Value)> {
+        let mut root = None;
+        loop {
+            match self.next()? {
+                (Event::StreamEnd, _) => return Ok(root.unwrap_or_default()),
+                event if event.0.is_node() => {
+                    ensure!(root.is_none(), "a document must follow a line with only `---`");
+                    root = Some(self.node(event, 0)?);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn next(&mut self) -> anyhow::Result<(Event<'a>, Span)> {
+        loop {
+            match self.events.next().context("the text ends too soon")? {
+                Ok((Event::Comment(..), _)) => {}
+                Ok((event, span)) => {
+                    self.line = span.start.line();
+                    return Ok((event, span));
+                }
+                Err(error) => {
+                    self.line = error.marker().line();
+                    bail!("{}", error.info())
+                }
+            }
+        }
+    }
+
+    /// `after` is where the key or the item before it ends.
+    fn node(&mut self, (event, span): (Event<'a>, Span), after: usize) -> anyhow::Result<(Node, Value)> {
+        let (start, end, anchor) = (offset(span.start)?, offset(span.end)?, event.anchor_id());
+        let (node, value) = match event {
+            Event::Scalar(text, style, _, tag) => {
+                let (start, end) = match style {
+                    ScalarStyle::Literal | ScalarStyle::Folded => (start, self.back_to_line_break(end)),
+                    ScalarStyle::Plain if self.text.get(start..end) != Some("~") && text == "~" => {
+                        let end = self.past_indicator(after);
+                        (end, end)
+                    }
+                    _ => (start, end),
+                };
+                let is_text = tag.map_or(style != ScalarStyle::Plain, |tag| tag.core_suffix() == Some("str"));
+                let value = if is_text { text.into() } else { plain(&text) };
+                (Node { start, end, shape: Shape::Leaf }, value)
+            }
+            Event::Alias(anchor) => {
+                let value = self.anchors.get(&anchor).context("an alias is inside its own anchor")?;
+                self.aliased += weight(value, 1);
+                ensure!(self.aliased <= ALIAS_BUDGET, "its aliases expand to too much");
+                (Node { start, end, shape: Shape::Leaf }, value.clone())
+            }
+            Event::SequenceStart(style @ StructureStyle::Block, ..) => self.list(style, self.dash(after))?,
+            Event::SequenceStart(style, ..) => self.list(style, start)?,
+            Event::MappingStart(style, ..) => self.map(style, start)?,
+            _ => bail!("a value is missing"),
+        };
+        self.anchors.extend(anchor.map(|anchor| (anchor, value.clone())));
+        Ok((node, value))
+    }
+
+    fn list(&mut self, style: StructureStyle, start: usize) -> anyhow::Result<(Node, Value)> {
+        let (mut items, mut values, mut end) = (Vec::new(), Vec::new(), start);
+        loop {
+            let event = self.next()?;
+            if event.0 == Event::SequenceEnd {
+                let end = closing(style, end, event.1)?;
+                return Ok((Node { start, end, shape: Shape::List(style, items) }, values.into()));
+            }
+            let (item, value) = self.node(event, end)?;
+            end = item.end;
+            items.push(item);
+            values.push(value);
+        }
+    }
+
+    fn map(&mut self, style: StructureStyle, start: usize) -> anyhow::Result<(Node, Value)> {
+        let (mut entries, mut fields, mut end) = (Vec::new(), Map::new(), start);
+        loop {
+            let event = self.next()?;
+            if event.0 == Event::MappingEnd {
+                let end = closing(style, end, event.1)?;
+                return Ok((Node { start, end, shape: Shape::Map(style, entries) }, fields.into()));
+            }
+            let merges = event.0.scalar() == Some(("<<", ScalarStyle::Plain));
+            let (key, name) = self.node(event, end)?;
+            let name = match name {
+                Value::String(name) => name,
+                Value::Array(_) | Value::Object(_) => bail!("a key is not text; render a template first"),
+                other => other.to_string(),
+            };
+            let event = self.next()?;
+            let (node, value) = self.node(event, key.end)?;
+            match value {
+                // For kubectl a merge also replaces the keys before it.
+                Value::Object(merged) if merges => fields.extend(merged),
+                Value::Array(merged) if merges => {
+                    fields.extend(merged.iter().rev().filter_map(Value::as_object).flat_map(Map::clone));
+                }
+                value => _ = fields.insert(name.clone(), value),
+            }
+            end = node.end;
+            entries.push(Entry { name, key, value: node });
+        }
+    }
+
+    /// A block scalar's span takes in the indentation of whatever follows it.
+    fn back_to_line_break(&self, end: usize) -> usize {
+        let line = self.text[..end].trim_end_matches(' ').strip_suffix('\n');
+        line.map_or(end, |line| line.strip_suffix('\r').unwrap_or(line).len())
+    }
+
+    /// An empty value has no text, so it ends with its `:` or `-`.
+    fn past_indicator(&self, after: usize) -> usize {
+        self.text[after..]
+            .trim_start()
+            .strip_prefix([':', '-'])
+            .map_or(after, |rest| self.text.len() - rest.len())
+    }
+
+    /// The first `-` that begins a line.
+    fn dash(&self, after: usize) -> usize {
+        let lines =
+            self.text[after..].match_indices('\n').map(|(at, _)| self.text[after + at..].trim_start());
+        lines
+            .into_iter()
+            .find(|rest| rest.starts_with('-'))
+            .map_or(after, |rest| self.text.len() - rest.len())
+    }
+}
+
+fn offset(marker: Marker) -> anyhow::Result<usize> {
+    marker.byte_offset().context("the parser gives no position")
+}
+
+fn closing(style: StructureStyle, last_end: usize, bracket: Span) -> anyhow::Result<usize> {
+    if style == StructureStyle::Block { Ok(last_end) } else { offset(bracket.end) }
+}
+
+/// Grows with both size and depth, so that it bounds memory and recursion.
+fn weight(value: &Value, depth: usize) -> usize {
+    depth
+        + match value {
+            Value::String(text) => text.len() / 16,
+            Value::Array(items) => items.iter().map(|item| weight(item, depth + 1)).sum(),
+            Value::Object(fields) => {
+                fields.iter().map(|(key, it)| key.len() / 16 + weight(it, depth + 1)).sum()
+            }
+            _ => 0,
+        }
+}
+
+/// What a scalar without quotes means to kubectl, which reads YAML 1.1.
+pub fn plain(text: &str) -> Value {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => true.into(),
+        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => false.into(),
+        _ => number(text).unwrap_or_else(|| text.into()),
+    }
+}
+
+fn number(text: &str) -> Option<Value> {
+    let text =
+        text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)).then(|| text.replace('_', ""))?;
+    let (sign, unsigned) = text.split_at(usize::from(text.starts_with(['+', '-'])));
+    let (radix, digits) = match unsigned.split_at_checked(2) {
+        Some(("0x" | "0X", digits)) => (16, digits),
+        Some(("0o" | "0O", digits)) => (8, digits),
+        Some(("0b" | "0B", digits)) => (2, digits),
+        _ => (if unsigned.starts_with('0') { 8 } else { 10 }, unsigned),
+    };
+    let whole =
+        i128::from_str_radix(&format!("{sign}{digits}"), radix).ok().and_then(serde_json::Number::from_i128);
+    whole.or_else(|| serde_json::Number::from_f64(text.parse().ok()?)).map(Value::Number)
+}

@@ -1,0 +1,96 @@
+//! What it cannot do right.
+
+use super::*;
+
+#[track_caller]
+fn refuses(flags: &str, input: impl AsRef<[u8]>, cause: &str) {
+    let output = attempt(flags, input);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(), "{cause}: {output:?}");
+    assert_contains(&stderr, &[cause]);
+}
+
+#[test]
+fn a_pod_that_the_wrapper_would_not_work_in() {
+    let two = json!({ "containers": [{ "name": "a" }, { "name": "b" }] });
+    for (flags, pod, cause) in [
+        ("", two.clone(), "--container with one of a, b"),
+        ("--container=c", two, "no container \"c\", only a, b"),
+        ("", json!({ "containers": [7] }), "has no name"),
+        ("", json!({ "automountServiceAccountToken": false }), "automountServiceAccountToken is false"),
+        ("", json!({ "terminationGracePeriodSeconds": 3 }), "to at least 4"),
+        ("", json!({ "terminationGracePeriodSeconds": "30" }), "not a number"),
+        ("", json!({ "os": { "name": "windows" } }), "Windows"),
+        ("", json!({ "volumes": [{ "name": "kube-handover" }] }), "among its volumes"),
+        ("", json!({ "volumes": "none" }), "volumes is not a list"),
+        ("-n elsewhere", json!({}), "names no namespace"),
+        ("-- /other", json!({}), "has the command [\"/worker\"]"),
+        (RELEASE_AFTER, json!({ "hostNetwork": true }), "hostNetwork"),
+        (RELEASE_AFTER, json!({ "hostname": "same" }), "share one hostname"),
+        (RELEASE_AFTER, json!({ "setHostnameAsFQDN": true, "subdomain": "s" }), "'$(POD_NAME).*'"),
+        ("--release-after --holder=pod-*", json!({}), "must begin with $(POD_NAME)"),
+        ("--stop-signal=KILL", json!({}), "TERM, INT"),
+    ] {
+        refuses(flags, worker(pod, json!({})), cause);
+    }
+    let account = json!({ "kind": "ServiceAccount", "metadata": { "name": "default" }, "automountServiceAccountToken": false });
+    refuses(
+        "",
+        format!("{account}{}", worker(json!({}), json!({}))),
+        "automountServiceAccountToken is false",
+    );
+    inject("", format!("{account}{}", worker(json!({ "automountServiceAccountToken": true }), json!({}))));
+}
+
+#[test]
+fn a_container_that_it_would_break() {
+    let get = |path| json!({ "httpGet": { "path": path, "port": 8080 } });
+    for (flags, container, cause) in [
+        ("", json!({ "command": null }), "give the Entrypoint and Cmd that `docker image inspect worker:1`"),
+        ("", json!({ "command": [], "args": ["-v"] }), "give the Entrypoint that"),
+        ("", json!({ "command": ["sleep", 5] }), "not a list of strings"),
+        ("", json!({ "command": ["/kube-handover", "run"] }), "not by `inject`"),
+        ("", json!({ "readinessProbe": get("/") }), "only a leader passes its readinessProbe"),
+        ("", json!({ "livenessProbe": get("/") }), "only a leader passes its livenessProbe"),
+        ("", json!({ "startupProbe": get("/") }), "only a leader passes its startupProbe"),
+        ("--replace-probes=8080", json!({ "readinessProbe": get("/") }), "uses port 8080"),
+        ("", json!({ "args": ["--leader-elect"] }), "pass --release-after"),
+        ("", json!({ "lifecycle": { "preStop": { "sleep": { "seconds": 28 } } } }), "hook sleeps 28s"),
+        ("", json!({ "volumeMounts": [{ "name": "v", "mountPath": "/handover/" }] }), "mounts something at"),
+        (RELEASE_AFTER, json!({ "args": ["--leader-elect=false"] }), "election off"),
+        (RELEASE_AFTER, json!({ "readinessProbe": get("/readyz/leader") }), "only a leader passes"),
+    ] {
+        refuses(flags, worker(json!({}), container), cause);
+    }
+    // client-go's check of that name passes on a standby.
+    inject(RELEASE_AFTER, worker(json!({}), json!({ "livenessProbe": get("/healthz/leaderElection") })));
+    let variable = |name, value| json!([{ "name": name, "value": value }]);
+    inject(
+        "",
+        worker(
+            json!({}),
+            json!({ "livenessProbe": get("/"), "env": variable("KUBE_HANDOVER_PROMOTE", "/promote") }),
+        ),
+    );
+    let elsewhere = worker(json!({}), json!({ "env": variable("POD_NAMESPACE", "b") }));
+    refuses(
+        "",
+        elsewhere.replace(r#""name": "worker""#, r#""name": "worker", "namespace": "a""#),
+        "POD_NAMESPACE is \"b\"",
+    );
+    refuses("", inject(RELEASE_AFTER, OPERATOR), "under `release-after` already");
+}
+
+#[test]
+fn input_that_has_not_exactly_one_workload() {
+    refuses("", "", "no Kubernetes object");
+    refuses("", "kind: Pod\n---\nkind: CronJob\n", "only CronJob, Pod");
+    refuses("", "a: 1\n---\nb: 1\n  c: 2\n", "line 4");
+    refuses("", "metadata:\n  name: {{ .Release.Name }}\n", "render a template first");
+    refuses("", b"kind: \xff", "UTF-8");
+    refuses("-f /no/such/file", "", "No such file");
+    let both = format!("{OPERATOR}---\n{}", worker(json!({}), json!({})));
+    refuses("", &both, "--workload with one of deployment/operator, deployment/worker");
+    refuses("--workload=ds/worker", &both, "no workload \"ds/worker\"");
+    assert!(inject("--container=main", &both).starts_with(OPERATOR));
+}
