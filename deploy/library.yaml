@@ -14,7 +14,7 @@ spec:
     matchLabels: { app: controller }
   template:
     metadata:
-      labels: { app: controller }
+      labels: { app: controller, kube-handover/metrics: "true" } # For podmonitor.yaml.
     spec:
       serviceAccountName: elector
       terminationGracePeriodSeconds: 10

@@ -14,7 +14,7 @@ spec:
     matchLabels: { app: redis }
   template:
     metadata:
-      labels: { app: redis }
+      labels: { app: redis, kube-handover/metrics: "true" } # For podmonitor.yaml.
     spec:
       serviceAccountName: elector
       terminationGracePeriodSeconds: 10

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use tokio::{
     runtime::Handle,
     sync::{mpsc, watch},
@@ -18,7 +19,7 @@ use crate::{
     Error, Reason,
     proto::{self, Action, Identity, Input, LONGEST_PLAUSIBLE_DURATION, Machine, Outcome, Record},
     runtime::crash,
-    telemetry::{Entry, Telemetry},
+    telemetry::{Continuity, Duty, Entry, Telemetry},
     term::{LastResort, Supervisor, TermState},
 };
 
@@ -37,6 +38,7 @@ pub(super) struct Driver {
     last_term: Option<Arc<TermState>>,
     last_hooks: Option<JoinHandle<Result<(), Error>>>,
     logged_wait: Option<(Reason, Option<Identity>)>,
+    continuity: Continuity,
 }
 
 impl Driver {
@@ -49,6 +51,8 @@ impl Driver {
         events: Option<Events>,
         last_resort: LastResort,
     ) -> Self {
+        let continuity =
+            Continuity::new(supervisor.identity.clone(), &supervisor.timings, supervisor.clock.instant());
         Self {
             machine,
             lease,
@@ -60,6 +64,7 @@ impl Driver {
             last_term: None,
             last_hooks: None,
             logged_wait: None,
+            continuity,
         }
     }
 
@@ -81,14 +86,18 @@ impl Driver {
                 () = shutdown.forced.cancelled(), if !forced => Input::Force,
                 Ok(()) = ready.changed() => Input::Ready(*ready.borrow_and_update()),
                 Some(input) = inputs.recv() => input,
+                Some(()) = self.start_of_work() => Input::Tick,
                 () = tokio::time::sleep(self.time_to_sleep()) => Input::Tick,
             };
             terminating |= matches!(input, Input::Terminate(_));
             forced |= input == Input::Force;
+            // Before a reply moves the deadline.
+            self.continuity.on_time_left(self.valid_term().map(|term| term.time_left()));
             let mut actions = Vec::new();
             self.machine.handle(self.supervisor.clock.now(), input, &mut actions);
             actions.into_iter().for_each(|action| self.perform(action));
             self.publish();
+            self.measure();
         }
         place
             .into_iter()
@@ -107,6 +116,27 @@ impl Driver {
 
     fn term(&self) -> Option<&Arc<TermState>> {
         self.last_term.as_ref().filter(|term| !term.closed.is_cancelled())
+    }
+
+    fn valid_term(&self) -> Option<&Arc<TermState>> {
+        self.term().filter(|term| term.is_valid())
+    }
+
+    /// Resolves when a term that is not yet counted as working has got past its hooks and its start.
+    fn start_of_work(&self) -> OptionFuture<impl Future<Output = ()> + use<>> {
+        let uncounted = self.valid_term().filter(|_| self.continuity.figures.working_since.is_none());
+        uncounted.map(|term| term.healthy.clone().cancelled_owned()).into()
+    }
+
+    fn measure(&mut self) {
+        let duty = match self.valid_term() {
+            Some(term) if term.healthy.is_cancelled() => Duty::Working,
+            Some(_) => Duty::Preparing,
+            None => Duty::Standby,
+        };
+        self.continuity.on_time_left(self.valid_term().map(|term| term.time_left()));
+        self.continuity.on_state(self.supervisor.clock.now(), self.machine.summary().record, duty);
+        self.telemetry().stats().continuity = self.continuity.figures;
     }
 
     fn telemetry(&self) -> &Telemetry {

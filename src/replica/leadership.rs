@@ -47,6 +47,8 @@ impl Leadership {
     pub fn stats(&self) -> Stats {
         let mut stats = self.lease.telemetry.stats().clone();
         stats.time_to_deadline = self.lease.term().map(|term| term.time_left());
+        let working = self.lease.term().filter(|term| term.is_valid()).zip(stats.continuity.working_since);
+        stats.working_for = working.map(|(term, since)| term.clock().instant().since(since));
         stats
     }
 

@@ -65,6 +65,20 @@ impl Collector for Metrics {
                 }
             }
         }
+        for CandidateFamily { name, help, kind, read } in CANDIDATE_FAMILIES {
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            for ((lease, of), (_, stats)) in self.elections.iter().zip(&readings) {
+                if let Some(((namespace, identity), value)) = of.lease.telemetry.candidate().zip(read(stats))
+                {
+                    let labels = [
+                        ("name", lease.as_str()),
+                        ("lease_namespace", namespace),
+                        ("identity", identity.as_str()),
+                    ];
+                    value.encode(family.encode_family(&labels)?)?;
+                }
+            }
+        }
         Ok(())
     }
 }
@@ -76,6 +90,16 @@ struct Family {
     read: for<'a> fn(&Status, &'a Stats) -> Series<'a>,
 }
 
+/// A family for the alerts. Its labels say which Lease it is, and which process: so a counter never starts over.
+///
+/// `namespace` would clash with the label that Prometheus gives to each pod.
+struct CandidateFamily {
+    name: &'static str,
+    help: &'static str,
+    kind: MetricType,
+    read: fn(&Stats) -> Option<Value<'static>>,
+}
+
 /// Each value, with its label beside the Lease's name.
 type Series<'a> = Vec<(Option<(&'static str, &'a str)>, Value<'a>)>;
 
@@ -83,6 +107,8 @@ enum Value<'a> {
     Flag(bool),
     Time(Duration),
     Count(u64),
+    Level(u32),
+    TotalTime(Duration),
     Times(&'a Durations),
 }
 
@@ -181,6 +207,45 @@ const FAMILIES: [Family; 15] = [
     },
 ];
 
+const CANDIDATE_FAMILIES: [CandidateFamily; 6] = [
+    CandidateFamily {
+        name: "kube_handover_working_seconds",
+        help: "How long the current term has worked. 0 on a standby, and while the work is starting.",
+        kind: MetricType::Gauge,
+        read: |stats| Some(Value::Time(stats.working_for().unwrap_or_default())),
+    },
+    CandidateFamily {
+        name: "kube_handover_leaderless_seconds",
+        help: "Time without a working leader, counted by the candidate whose work ended it.",
+        kind: MetricType::Counter,
+        read: |stats| Some(Value::TotalTime(stats.leaderless())),
+    },
+    CandidateFamily {
+        name: "kube_handover_terms_begun",
+        help: "Terms that have begun.",
+        kind: MetricType::Counter,
+        read: |stats| Some(Value::Count(stats.gaps().count())),
+    },
+    CandidateFamily {
+        name: "kube_handover_expiries",
+        help: "Terms that began only once the Lease had expired.",
+        kind: MetricType::Counter,
+        read: |stats| Some(Value::Count(stats.expiries())),
+    },
+    CandidateFamily {
+        name: "kube_handover_renewals_late",
+        help: "Renewals that used up over half of their time to the deadline.",
+        kind: MetricType::Counter,
+        read: |stats| Some(Value::Count(stats.late_renewals())),
+    },
+    CandidateFamily {
+        name: "kube_handover_lease_transitions",
+        help: "The Lease's own count of the changes of its holder.",
+        kind: MetricType::Gauge,
+        read: |stats| stats.lease_transitions().map(Value::Level),
+    },
+];
+
 fn by_controller(stats: &Stats, pick: fn((u64, u64)) -> u64) -> Series<'_> {
     stats
         .reconciles
@@ -199,6 +264,8 @@ impl Value<'_> {
             Self::Flag(flag) => encoder.encode_gauge(&i64::from(*flag)),
             Self::Time(time) => encoder.encode_gauge(&time.as_secs_f64()),
             Self::Count(count) => encoder.encode_counter::<NoLabelSet, _, u64>(count, None),
+            Self::Level(level) => encoder.encode_gauge(&i64::from(*level)),
+            Self::TotalTime(time) => encoder.encode_counter::<NoLabelSet, _, u64>(&time.as_secs_f64(), None),
             Self::Times(times) => {
                 let seconds = |bound: Duration| {
                     if bound == Duration::MAX { f64::INFINITY } else { bound.as_secs_f64() }

@@ -3,6 +3,7 @@
 //! A subscriber can block, on a full pipe for one. So entries are written by a thread of their own,
 //! and are dropped when it falls far behind.
 
+mod continuity;
 mod lines;
 mod stats;
 
@@ -18,6 +19,7 @@ use std::{
 use tokio::sync::oneshot;
 use tracing::Dispatch;
 
+pub(crate) use self::continuity::{Continuity, Duty};
 pub use self::stats::{Durations, Stats};
 use crate::{
     Reason,
@@ -122,6 +124,13 @@ impl Telemetry {
     pub fn start(&self, lease: &LeaseName, identity: Identity) {
         let dispatch = tracing::dispatcher::get_default(Dispatch::clone);
         let _ = self.0.source.set(Source { lease: lease.to_string(), identity, dispatch });
+    }
+
+    /// The Lease's namespace and the candidate's identity, once the election has started.
+    #[cfg(feature = "metrics")]
+    pub fn candidate(&self) -> Option<(&str, &Identity)> {
+        let source = self.0.source.get()?;
+        Some((source.lease.split_once('/')?.0, &source.identity))
     }
 
     pub fn record(&self, entry: Entry) {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::Entry;
+use super::{Entry, continuity::Figures};
 use crate::{
     Reason,
     proto::{Notice, Outcome},
@@ -34,6 +34,8 @@ pub struct Stats {
     pub(crate) writes: u64,
     pub(crate) refused_writes: u64,
     pub(crate) time_to_deadline: Option<Duration>,
+    pub(crate) continuity: Figures,
+    pub(crate) working_for: Option<Duration>,
 }
 
 impl Stats {
@@ -70,6 +72,33 @@ impl Stats {
     /// How long the current term lasts if no further renewal succeeds. `None` on a standby.
     pub fn time_to_deadline(&self) -> Option<Duration> {
         self.time_to_deadline
+    }
+
+    /// How long the current term has worked. `None` on a standby, and while the work is starting.
+    pub fn working_for(&self) -> Option<Duration> {
+        self.working_for
+    }
+
+    /// The time without a working leader that this candidate's terms have ended, waits for an expiry included.
+    ///
+    /// Each such time runs from the last release or renewal of the leader before, and no other candidate counts it.
+    pub fn leaderless(&self) -> Duration {
+        self.continuity.leaderless
+    }
+
+    /// How many terms began only once the Lease had expired, since its holder had not released it.
+    pub fn expiries(&self) -> u64 {
+        self.continuity.expiries
+    }
+
+    /// How many renewals have used up over half of their time, from being due to the renew deadline.
+    pub fn late_renewals(&self) -> u64 {
+        self.continuity.late_renewals
+    }
+
+    /// The Lease's `leaseTransitions`, which counts the changes of its holder. `None` until it has been seen.
+    pub fn lease_transitions(&self) -> Option<u32> {
+        self.continuity.transitions
     }
 
     /// How many terms have ended, for each reason that has ended one.

@@ -1,6 +1,7 @@
 //! The library on a real API server.
 
 mod backups;
+mod continuity;
 mod contract;
 mod failures;
 mod fuzz;

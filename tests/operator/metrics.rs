@@ -68,6 +68,23 @@ async fn a_term_shows_in_every_metric() {
     assert_eq!(stats.ended_terms().collect::<Vec<_>>(), [(Reason::Shutdown, 1)]);
 }
 
+#[tokio::test]
+async fn the_series_for_alerts_name_the_lease_in_full_and_the_process() {
+    let election = Election::without_cluster();
+    let (metrics, leadership) = (election.metrics(), election.leadership());
+    assert!(!metrics.to_string().contains("lease_namespace"));
+    tokio::spawn(election.namespace("set-later").identity("a \"pod\"").serve());
+    eventually("it works", async || leadership.stats().working_for()).await;
+
+    let identity = leadership.status().holder().unwrap().replace('"', "\\\"");
+    let labels = format!(r#"{{name="disabled",lease_namespace="set-later",identity="{identity}"}}"#);
+    let value = |name: &str| sample(&metrics.to_string(), &format!("kube_handover_{name}{labels}"));
+    assert!(value("working_seconds") > 0.0);
+    assert_eq!(value("leaderless_seconds_total"), leadership.stats().leaderless().as_secs_f64());
+    let counts = ["terms_begun_total", "expiries_total", "renewals_late_total", "lease_transitions"];
+    assert_eq!(counts.map(value), [1.0, 0.0, 0.0, 0.0]);
+}
+
 #[test]
 fn two_elections_join_the_applications_registry() {
     let config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());

@@ -2,6 +2,7 @@
 //!
 //! They run only by name: `cargo test --test extended`.
 
+mod alerts;
 mod container;
 mod fence_takeovers;
 mod fence_traps;

@@ -1,5 +1,6 @@
-//! Finding, or fetching, the Kubernetes programs.
+//! Finding, or fetching, the Kubernetes programs and Prometheus.
 
+mod debian;
 mod releases;
 
 use std::{
@@ -32,10 +33,15 @@ pub enum Binary {
     Scheduler,
     /// kube-controller-manager.
     ControllerManager,
+    /// The Prometheus server.
+    Prometheus,
+    /// promtool.
+    Promtool,
 }
 
 impl Binary {
     const IN_ENVTEST: [Self; 3] = [Self::Etcd, Self::ApiServer, Self::Kubectl];
+    const OF_PROMETHEUS: [Self; 2] = [Self::Prometheus, Self::Promtool];
 
     fn file_name(self) -> &'static str {
         match self {
@@ -44,17 +50,19 @@ impl Binary {
             Self::Kubectl => "kubectl",
             Self::Scheduler => "kube-scheduler",
             Self::ControllerManager => "kube-controller-manager",
+            Self::Prometheus => "prometheus",
+            Self::Promtool => "promtool",
         }
     }
 }
 
 /// The path of a program: from `KUBEBUILDER_ASSETS`, else `PATH`, else conda-forge through micromamba or
-/// conda, else its published release. Downloads go into the user's cache. Panics, saying how to get the
-/// program, if it cannot be had.
+/// conda, else its published release. Prometheus is fetched with apt instead. Downloads go into the user's
+/// cache. Panics, saying how to get the program, if it cannot be had.
 pub fn binary(binary: Binary) -> PathBuf {
     static FOUND: Mutex<BTreeMap<Binary, Result<PathBuf, String>>> = Mutex::new(BTreeMap::new());
     // The clients that came with the API server match its version, which one on PATH need not.
-    if !matches!(binary, Binary::Etcd | Binary::ApiServer) {
+    if matches!(binary, Binary::Kubectl | Binary::Scheduler | Binary::ControllerManager) {
         let sibling = self::binary(Binary::ApiServer).with_file_name(binary.file_name());
         if sibling.is_file() {
             return sibling;
@@ -93,6 +101,11 @@ impl Sources {
         let _ = fs::create_dir_all(&self.cache);
         let _lock = File::create(self.cache.join("k8s-1.34.lock")).inspect(|file| drop(file.lock()));
 
+        if Binary::OF_PROMETHEUS.contains(&binary) {
+            return debian::prometheus(name, &self.cache.join("kube-handover/prometheus")).map_err(|error| {
+                format!("The tests need {name}, and it is not on PATH. Install Prometheus 2.42 or later.\napt: {error}")
+            });
+        }
         let conda = self.cache.join("k8s-1.34");
         let released = self.cache.join("k8s-1.34-releases");
         let cached = || first_in(&[conda.join("bin"), released.clone()], name);
