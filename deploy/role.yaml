@@ -17,7 +17,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
-  # Optional: "became leader" and "stopped leading".
+  # Optional: the Events that say when and why leadership moved.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -143,7 +143,8 @@ impl Election {
         self
     }
 
-    /// Whether to create client-go's Events, "ID became leader" and "ID stopped leading". It is on by default.
+    /// Whether to create Events: client-go's "ID became leader" and "ID stopped leading", and one for each
+    /// handover with its cause, drain and gap. It is on by default.
     ///
     /// That needs `create` on `events`. Without it, one line in the log says so.
     pub fn events(mut self, events: bool) -> Self {

@@ -6,6 +6,7 @@
 //! This crate is a part of `kube-handover`, and its API can change in any release.
 
 pub mod commands;
+mod handover;
 mod machine;
 mod message;
 mod reason;
@@ -14,4 +15,4 @@ pub mod store;
 mod time;
 mod timings;
 
-pub use self::{machine::*, message::*, reason::Reason, record::*, time::*, timings::*};
+pub use self::{handover::*, machine::*, message::*, reason::Reason, record::*, time::*, timings::*};

@@ -4,6 +4,7 @@
 
 pub mod admission;
 mod credentials;
+pub mod event;
 #[cfg(feature = "unstable-internals")]
 pub mod leases;
 mod link;
@@ -90,7 +91,7 @@ impl LeaseApi {
     /// Creates an Event in the Lease's namespace.
     pub async fn create_event(&self, slot: Slot, event: &Value) -> Result<(), Failure> {
         let create = async |slot| {
-            let path = format!("/api/v1/namespaces/{}/events", self.lease.namespace());
+            let path = event::events_path(self.lease.namespace());
             let request = json_request(Method::POST, path, Some(event))?;
             let response = self.link.events.send(slot, request, Connection::Warm).await?;
             if !response.status().is_success() {

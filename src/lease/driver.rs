@@ -94,7 +94,11 @@ impl Driver {
             // Before a reply moves the deadline.
             self.continuity.on_time_left(self.valid_term().map(|term| term.time_left()));
             let mut actions = Vec::new();
-            self.machine.handle(self.supervisor.clock.now(), input, &mut actions);
+            let now = self.supervisor.clock.now();
+            self.machine.handle(now, input, &mut actions);
+            if let Some(events) = &mut self.events {
+                events.observe(now.instant, self.machine.summary().record);
+            }
             actions.into_iter().for_each(|action| self.perform(action));
             self.publish();
             self.measure();

@@ -1,51 +1,70 @@
-//! The Kubernetes Events that client-go emits, sent beside the election and never in its way.
+//! The Kubernetes Events of a term, sent beside the election and never in its way.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{runtime::Handle, sync::mpsc, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Reason,
-    api::LeaseApi,
+    api::{
+        LeaseApi,
+        event::{EVENT_DELAY, Event, EventKind, shortened},
+    },
     names::LeaseName,
-    proto::{Identity, Uid},
+    proto::{Chronicle, Gap, Handover, Identity, Instant, Record, Uid},
     telemetry::{Entry, Telemetry},
 };
 
 const BACKLOG: usize = 16;
-/// A handover is over by then, so that an Event does not compete with it for the API server.
-const DELAY: Duration = Duration::from_millis(50);
 const TIME_TO_SEND: Duration = Duration::from_secs(10);
 const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
-/// Leaves room for the suffix, within the 253 characters of a name.
-const LONGEST_STEM: usize = 230;
 
 /// The way to the task that sends them.
 pub(super) struct Events {
-    unsent: mpsc::Sender<Value>,
+    unsent: mpsc::Sender<Unsent>,
     task: AbortOnDropHandle<()>,
-    lease: LeaseName,
     uid: Option<Uid>,
-    identity: Identity,
+    chronicle: Chronicle,
+}
+
+/// The sending task puts it into words, since the driver has a term to begin.
+struct Unsent {
+    what: Occasion,
+    uid: Option<Uid>,
+    at: Timestamp,
+}
+
+enum Occasion {
+    BecameLeader,
+    TookOver(Handover),
+    StoppedLeading,
 }
 
 impl Events {
     pub fn start(runtime: &Handle, api: LeaseApi, identity: Identity, telemetry: Telemetry) -> Self {
-        let (lease, (unsent, queue)) = (api.lease().clone(), mpsc::channel(BACKLOG));
-        let task = AbortOnDropHandle::new(runtime.spawn(send(queue, api, telemetry)));
-        Self { unsent, task, lease, uid: None, identity }
+        let (unsent, queue) = mpsc::channel(BACKLOG);
+        let task = AbortOnDropHandle::new(runtime.spawn(send(queue, api, identity, telemetry)));
+        Self { unsent, task, uid: None, chronicle: Chronicle::default() }
+    }
+
+    /// Takes the machine's view of the Lease after each input.
+    pub fn observe(&mut self, now: Instant, record: Option<&Record>) {
+        self.chronicle.observe(now, record);
     }
 
     pub fn became_leader(&mut self, uid: Option<Uid>) {
         self.uid = uid;
-        self.add("became leader");
+        self.add(Occasion::BecameLeader);
+        if let Some(handover) = self.chronicle.handover() {
+            self.add(Occasion::TookOver(handover.clone()));
+        }
     }
 
     pub fn stopped_leading(&self) {
-        self.add("stopped leading");
+        self.add(Occasion::StoppedLeading);
     }
 
     /// Waits briefly for the last Event.
@@ -54,15 +73,19 @@ impl Events {
         let _ = timeout(TIME_TO_FLUSH, self.task).await;
     }
 
-    fn add(&self, what: &str) {
-        let _ = self.unsent.try_send(event(&self.lease, self.uid.as_ref(), self.identity.as_str(), what));
+    fn add(&self, what: Occasion) {
+        let _ = self.unsent.try_send(Unsent { what, uid: self.uid.clone(), at: Timestamp::now() });
     }
 }
 
-async fn send(mut queue: mpsc::Receiver<Value>, api: LeaseApi, telemetry: Telemetry) {
-    let mut told = false;
-    while let Some(event) = queue.recv().await {
-        tokio::time::sleep(DELAY).await;
+async fn send(mut queue: mpsc::Receiver<Unsent>, api: LeaseApi, identity: Identity, telemetry: Telemetry) {
+    let (mut told, mut last) = (false, Timestamp::MIN);
+    while let Some(mut unsent) = queue.recv().await {
+        tokio::time::sleep(EVENT_DELAY).await;
+        // The time makes the name, and a coarse clock gives two Events the same.
+        last = unsent.at.max(last.checked_add(Duration::from_nanos(1)).unwrap_or(last));
+        unsent.at = last;
+        let event = unsent.into_json(api.lease(), identity.as_str());
         let (slot, api) = (api.slot_for_event().await, api.clone());
         // It outlives the election, since to hang up would close the connection that other Leases' Events need.
         let sending =
@@ -79,28 +102,26 @@ async fn send(mut queue: mpsc::Receiver<Value>, api: LeaseApi, telemetry: Teleme
     }
 }
 
-fn event(lease: &LeaseName, uid: Option<&Uid>, identity: &str, what: &str) -> Value {
-    let at = Timestamp::now();
-    let stem = lease.name()[..lease.name().len().min(LONGEST_STEM)].trim_end_matches(['.', '-']);
-    let time = format!("{at:.0}");
-    json!({
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": { "name": format!("{stem}.{:x}", at.as_nanosecond()), "namespace": lease.namespace() },
-        "involvedObject": {
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "namespace": lease.namespace(),
-            "name": lease.name(),
-            "uid": uid.map(|uid| &*uid.0),
-        },
-        "type": "Normal",
-        "reason": "LeaderElection",
-        "message": format!("{identity} {what}"),
-        "source": { "component": identity },
-        "reportingComponent": identity,
-        "count": 1,
-        "firstTimestamp": time,
-        "lastTimestamp": time,
-    })
+impl Unsent {
+    fn into_json(self, lease: &LeaseName, identity: &str) -> Value {
+        let (kind, what) = match &self.what {
+            Occasion::BecameLeader => (EventKind::LeaderElection, "became leader".into()),
+            Occasion::StoppedLeading => (EventKind::LeaderElection, "stopped leading".into()),
+            Occasion::TookOver(handover) => {
+                (EventKind::Handover { orderly: handover.cause.is_orderly() }, describe(handover))
+            }
+        };
+        let message = format!("{identity} {what}");
+        Event { kind, message, source: identity, uid: self.uid, at: self.at }.to_json(lease)
+    }
+}
+
+fn describe(Handover { from, cause, drain, gap }: &Handover) -> String {
+    let from = from.as_ref().map(|from| format!(" from {}", shortened(from.as_str()))).unwrap_or_default();
+    let drain = drain.map(|drain| format!(", drain {drain:?}")).unwrap_or_default();
+    let gap = match gap {
+        Gap::Measured(gap) => format!("{gap:.1?}"),
+        Gap::Estimated(gap) => format!("about {gap:.1?}"),
+    };
+    format!("took over{from}: {}{drain}, gap {gap}", cause.as_str())
 }

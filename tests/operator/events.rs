@@ -73,7 +73,7 @@ async fn without_the_permission_it_says_so_once() {
         .await;
     a.leadership.step_down();
     let refused = event_writes().filter(|request| request.status == Some(403));
-    eventually("three Events are refused", async || (a.proxy.log(refused.clone()).len() == 3).then_some(()))
+    eventually("four Events are refused", async || (a.proxy.log(refused.clone()).len() == 4).then_some(()))
         .await;
     a.renews().await;
     let notices: Vec<_> =

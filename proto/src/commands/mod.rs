@@ -1,6 +1,7 @@
 //! What an operator's commands decide about a Lease. They are not candidates, but their writes must be as safe.
 
 mod disuse;
+mod nomination;
 mod observation;
 mod orphan;
 mod own_name;
@@ -8,6 +9,7 @@ mod step_down;
 
 pub use self::{
     disuse::{Disuse, Usage},
+    nomination::{Nomination, Turn},
     observation::{Observation, ServerTimes, Verdict},
     orphan::{Program, Refusal},
     own_name::{OwnName, Pod, Unsure},

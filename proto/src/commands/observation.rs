@@ -6,8 +6,8 @@
 use std::{collections::VecDeque, time::Duration};
 
 use crate::{
-    Identity, Instant, LONGEST_HEAD_START, LONGEST_PLAUSIBLE_DURATION, MarkState, Record, Tenure, Timestamp,
-    Timings, WallTime,
+    Identity, Instant, Invitation, LONGEST_HEAD_START, LONGEST_PLAUSIBLE_DURATION, MarkState, Record, Tenure,
+    Timestamp, Timings, WallTime,
 };
 
 /// The API server's times are in whole seconds.
@@ -151,7 +151,10 @@ impl Observation {
             }
             _ => self.idle_since.is_some_and(|released| now.since(released) <= LONGEST_HEAD_START),
         };
-        let next = record.next_in_line().filter(|_| has_turn)?;
+        let next = &record
+            .next_entry()
+            .filter(|next| has_turn && next.invitation != Some(Invitation::Open))?
+            .candidate;
         let stamps =
             wall_time(&record.successor.as_ref()?.content()?.since).zip(wall_time(&record.spec.renewed));
         let silence = record.holder().map_or(Duration::ZERO, |_| self.silence(now));
@@ -358,6 +361,7 @@ mod tests {
                 candidate: "b".into(),
                 newcomer: false,
                 since: since.map(|since| at(since).into()),
+                invitation: None,
             };
             Record { successor: Some(Annotation::new(next)), ..record }
         };

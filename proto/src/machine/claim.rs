@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Settings, step::Step};
 use crate::{
-    Annotation, Identity, Instant, Mark, MarkState, Record, Serial, Spec, Tenure, Timestamp, WallTime,
+    Annotation, Ending, Identity, Instant, Mark, MarkState, Record, Serial, Spec, Tenure, Timestamp, WallTime,
 };
 
 /// Timestamps that follow the wall clock, for electors that trust it, but never run slower than the
@@ -32,6 +32,8 @@ pub(super) struct Claim {
     pub free_since: Instant,
     /// See [`Mark::ended_well`].
     pub ended_well: bool,
+    /// Set once the work has stopped.
+    pub ending: Option<Ending>,
     acquired: Timestamp,
     renew_times: Stamps,
     /// The `renewTime` and the sending of each write that could still extend the term.
@@ -58,6 +60,7 @@ impl Claim {
             restores: 0,
             free_since,
             ended_well,
+            ending: None,
             acquired,
             renew_times: Stamps::default(),
             attempts: Vec::new(),
@@ -115,6 +118,7 @@ impl Settings {
             crashes: 0,
             ended_well: false,
             starting: false,
+            ending: None,
         }
     }
 }

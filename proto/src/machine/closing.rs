@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Machine, phase::Phase, step::Step};
-use crate::{Action, Instant, Notice, Outcome, Reason, Record, TIME_TO_RELEASE, Tenure, Timings};
+use crate::{Action, Ending, Instant, Notice, Outcome, Reason, Record, TIME_TO_RELEASE, Tenure, Timings};
 
 /// A release that somebody is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -58,6 +58,8 @@ impl Machine {
         };
         if let Some(claim) = &mut self.claim {
             claim.ended_well = term.ends_well();
+            let drain = term.ending.map(|(_, since)| step.now.since(since));
+            claim.ending = Some(Ending::new(ended.reason, drain));
         }
         if term.is_lost() && !self.candidacy.is_shutting_down() {
             // Nobody waits for this: if the Lease still names us, a later write releases it or begins a new term.

@@ -23,7 +23,11 @@ pub(super) struct HeadStart {
 }
 
 impl HeadStart {
-    pub fn length(&self, now: Instant, seed: u64) -> Duration {
+    /// One that an operator has `chosen` gets the longest: who leads then matters more than how soon.
+    pub fn length(&self, now: Instant, seed: u64, chosen: bool) -> Duration {
+        if chosen {
+            return LONGEST + Duration::from_millis(seed % SPREAD_MILLIS);
+        }
         SHORTEST + self.extension(now) + Duration::from_millis(seed % SPREAD_MILLIS)
     }
 

@@ -146,8 +146,10 @@ impl Machine {
             return Some(if held { Reason::HeldByOther } else { Reason::HolderMayBeWorking });
         }
         let next = record.filter(|record| record.holder() != Some(me)).and_then(Record::next_in_line);
-        let head_start =
-            next.filter(|next| *next != me).map(|_| self.head_start.length(step.now, self.settings.seed));
+        let chosen = record.is_some_and(Record::has_chosen_successor);
+        let head_start = next
+            .filter(|next| *next != me)
+            .map(|_| self.head_start.length(step.now, self.settings.seed, chosen));
         let our_turn = free_at + head_start.unwrap_or_default();
         if self.succession.gives_way(step)
             && !step.reached(our_turn + self.settings.timings.turn_of_all_others())
@@ -209,8 +211,12 @@ impl Machine {
                 let transitions =
                     self.claim.as_ref().map_or(0, |claim| claim.transitions).max(base.transitions());
                 let ended_well = self.claim.as_ref().is_some_and(|claim| claim.ended_well);
-                let mark =
-                    Mark { ended_well, ..self.settings.mark(self.serial, transitions, MarkState::Released) };
+                let ending = self.claim.as_ref().and_then(|claim| claim.ending.clone());
+                let mark = Mark {
+                    ended_well,
+                    ending,
+                    ..self.settings.mark(self.serial, transitions, MarkState::Released)
+                };
                 Some(base.released(step.wall, Some(mark)))
             }
             Intent::Withdraw => Some(Record { successor: None, ..base }),

@@ -1,9 +1,9 @@
-//! Choosing the successor: the newest ready standby goes first.
+//! Choosing the successor: the newest ready standby goes first, unless an operator has invited another.
 
 use std::time::Duration;
 
 use super::step::{Step, doubled};
-use crate::{Annotation, Identity, Instant, Record, Successor};
+use crate::{Annotation, Identity, Instant, Invitation, Record, Successor};
 
 const NEWCOMER_ATTEMPTS: u8 = 4;
 const NEWCOMER_DELAY: Duration = Duration::from_millis(100);
@@ -58,6 +58,14 @@ impl Succession {
     /// Whether to record ourselves now. `term` is the Lease, if a live holder of ours has it.
     pub fn is_due(&mut self, step: &mut Step, term: Option<&Record>, me: &Identity) -> bool {
         let first_look = !std::mem::replace(&mut self.stood, true);
+        if term.is_some_and(|record| invites(record, me)) {
+            return true;
+        }
+        let promised = term.is_some_and(|record| record.step_down.is_some() && record.has_chosen_successor());
+        if promised {
+            self.offer_at = None;
+            return false;
+        }
         let newcomer = self.newcomer_attempts > 0;
         if !term.is_some_and(|record| record.next_in_line().is_none_or(|next| newcomer && next != me)) {
             self.offer_at = None;
@@ -74,10 +82,17 @@ impl Succession {
     }
 
     pub fn offer(&mut self, candidate: Identity, base: &Record) -> Successor {
-        let newcomer = self.newcomer_attempts != 0;
+        let invitation = invites(base, &candidate).then_some(Invitation::Accepted);
+        let newcomer = self.newcomer_attempts != 0 || invitation.is_some();
         self.newcomer_attempts = self.newcomer_attempts.saturating_sub(1);
         self.offers = self.offers.saturating_add(1);
         self.offer_at = None;
-        Successor { candidate, newcomer, since: base.spec.renewed.clone() }
+        Successor { candidate, newcomer, since: base.spec.renewed.clone(), invitation }
     }
+}
+
+fn invites(record: &Record, me: &Identity) -> bool {
+    record
+        .next_entry()
+        .is_some_and(|entry| entry.invitation == Some(Invitation::Open) && me.goes_by(&entry.candidate))
 }

@@ -6,7 +6,9 @@ use super::{
     head_start::HeadStart,
     step::{Step, doubled},
 };
-use crate::{Action, Identity, Instant, Mark, MarkState, Notice, ProcessKey, Proof, Record, Tenure};
+use crate::{
+    Action, Ending, Identity, Instant, Mark, MarkState, Notice, ProcessKey, Proof, Reason, Record, Tenure,
+};
 
 const PROBE_PERIOD: Duration = Duration::from_millis(250);
 /// The head start that healthy standbys get. It doubles with each crash in a row.
@@ -48,6 +50,7 @@ impl Takeover {
             state: MarkState::Released,
             proof: None,
             ended_well: false,
+            ending: Some(Ending::new(Reason::CrashTakeover, None)),
             ..mark.clone()
         });
         base.released(step.wall, mark)

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Identity, Timestamp};
+use crate::{Identity, Reason, Timestamp};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -80,6 +80,26 @@ pub struct Mark {
     /// The work has begun, and does not serve yet. A field and no state, so that earlier releases read the term as leading.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub starting: bool,
+    /// Only on a release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+}
+
+/// How a term ended, for its successor to report.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ending {
+    /// The name of a [`Reason`]. It is text, since a later release may know more of them.
+    pub reason: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_millis: Option<u64>,
+}
+
+impl Ending {
+    pub fn new(reason: Reason, drain: Option<Duration>) -> Self {
+        let drain_millis = drain.and_then(|drain| drain.as_millis().try_into().ok());
+        Self { reason: reason.as_str().into(), drain_millis }
+    }
 }
 
 impl Mark {
@@ -135,6 +155,18 @@ pub struct Successor {
     /// The Lease's `renewTime` when it was written, so that its age can be told on the holder's clock alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invitation: Option<Invitation>,
+}
+
+/// An operator's wish for one pod to lead next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Invitation {
+    /// The entry is the operator's, and names a pod that may be no candidate.
+    Open,
+    /// The entry is that pod's answer.
+    Accepted,
 }
 
 impl Annotated for Successor {

@@ -60,6 +60,11 @@ impl Record {
         self.foreign.as_ref()?["metadata"]["name"].as_str()
     }
 
+    /// As with [`name`](Self::name).
+    pub fn namespace(&self) -> Option<&str> {
+        self.foreign.as_ref()?["metadata"]["namespace"].as_str()
+    }
+
     pub fn to_json(&self, namespace: &str, name: &str) -> Value {
         let mut lease = self.foreign.as_deref().and_then(Value::as_object).cloned().unwrap_or_default();
         let mut metadata = take_object(&mut lease, "metadata").unwrap_or_default();

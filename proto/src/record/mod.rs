@@ -22,6 +22,11 @@ impl Identity {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Whether `name` is this identity, or its part before the random suffix.
+    pub fn goes_by(&self, name: &Self) -> bool {
+        self == name || self.0.rsplit_once('_').is_some_and(|(own, _)| own == name.as_str())
+    }
 }
 
 impl From<&str> for Identity {
@@ -98,8 +103,17 @@ impl Record {
 
     /// The next in line. Only a term of ours has one.
     pub fn next_in_line(&self) -> Option<&Identity> {
+        Some(&self.next_entry()?.candidate)
+    }
+
+    pub fn next_entry(&self) -> Option<&Successor> {
         self.current_mark()?;
-        Some(&self.successor.as_ref()?.content()?.candidate)
+        self.successor.as_ref()?.content()
+    }
+
+    /// Whether the next in line is there at an operator's wish.
+    pub fn has_chosen_successor(&self) -> bool {
+        self.next_entry().is_some_and(|entry| entry.invitation == Some(Invitation::Accepted))
     }
 
     /// The longer of the durations in the spec and in the mark.

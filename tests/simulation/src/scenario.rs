@@ -295,6 +295,8 @@ pub enum Edit {
     GarbleAnnotations,
     StripAnnotations,
     StepDown,
+    /// One turn of `step-down --to`, for the node's first process: it invites, or asks if that has accepted.
+    StepDownTo(NodeId),
     ForceRelease,
     /// A peer without preconditions writes itself in.
     Usurp,

@@ -111,6 +111,8 @@ pub const BUGS: &[Bug] = &[
     bug("waits-for-dead-successor", "machine/plan.rs", "head_start.unwrap_or_default()", "head_start.unwrap_or_default() * 20"),
     bug("head-start-is-fixed", "machine/head_start.rs", "self.peak = (called_for, now)", ""),
     bug("head-start-stays-long", "machine/head_start.rs", "2u32.saturating_pow(halvings)", "1"),
+    bug("invitation-goes-unanswered", "machine/succession.rs", "term.is_some_and(|record| invites(record, me))", "false"),
+    bug("newcomer-displaces-the-chosen", "machine/succession.rs", "record.step_down.is_some()", "false"),
     bug("giving-way-keeps-its-place", "machine/plan.rs", "Record { successor: None, ..base }", "Record { ..base }"),
     bug("giving-way-goes-first", "machine/plan.rs", "self.settings.timings.turn_of_all_others()", "Duration::ZERO"),
     bug("oldest-stays-next", "machine/succession.rs", "newcomer && next != me", "false"),

@@ -4,10 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 
-use kube_handover_proto::{Annotation, Record, Spec, WallTime, commands::Ordered};
+use kube_handover_proto::{
+    Annotation, Record, Spec, WallTime,
+    commands::{Nomination, Ordered, Turn},
+};
 
 use super::EPOCH;
-use crate::scenario::{Edit, Found};
+use crate::{
+    fact::Name,
+    scenario::{Edit, Found},
+};
 
 const YEAR_MICROS: i64 = 365 * 24 * 3600 * 1_000_000;
 
@@ -49,6 +55,15 @@ pub fn edited(edit: Edit, stored: Option<&Record>, now: Duration) -> Option<Reco
         }
         Edit::StripAnnotations => (record.mark, record.successor, record.step_down) = (None, None, None),
         Edit::StepDown => return Ordered::term_of(&record).request(&record).ok()?,
+        Edit::StepDownTo(node) => {
+            return match Nomination::new(Name { node, life: 1 }.identity(), &record)
+                .turn(&record, true)
+                .ok()?
+            {
+                Turn::Invite(write) | Turn::Ask(write) => Some(write),
+                Turn::AwaitAnswer | Turn::TermOver => None,
+            };
+        }
         Edit::ForceRelease => return Ordered::term_of(&record).force(&record, wall),
         Edit::Usurp => record.spec = held_by("usurper", 2, record.transitions().saturating_add(1), wall),
         Edit::Churn(_) | Edit::Delete | Edit::Snapshot | Edit::Restore | Edit::OldRelease | Edit::OldCopy => {

@@ -25,6 +25,7 @@ fn leading() -> Mark {
         crashes: 0,
         ended_well: false,
         starting: false,
+        ending: None,
     }
 }
 
@@ -58,16 +59,16 @@ fn the_samples_of_version_1_are_read_and_written() {
     is_stored_as(Mark { state: MarkState::Released, ..leading() }, sample!("term-released"));
     is_stored_as(forced, sample!("term-forced"));
     is_stored_as(
-        Successor { candidate: "widget-1_p7q2".into(), newcomer: false, since: None },
+        Successor { candidate: "widget-1_p7q2".into(), newcomer: false, since: None, invitation: None },
         sample!("next"),
     );
     is_stored_as(
-        Successor { candidate: "widget-1_p7q2".into(), newcomer: true, since: None },
+        Successor { candidate: "widget-1_p7q2".into(), newcomer: true, since: None, invitation: None },
         sample!("next-newcomer"),
     );
     let since = Some(WallTime(1_800_000_000_000_000).into());
     is_stored_as(
-        Successor { candidate: "widget-1_p7q2".into(), newcomer: false, since },
+        Successor { candidate: "widget-1_p7q2".into(), newcomer: false, since, invitation: None },
         sample!("next-since"),
     );
     is_stored_as(
@@ -75,6 +76,29 @@ fn the_samples_of_version_1_are_read_and_written() {
         sample!("term-ended-well"),
     );
     is_stored_as(StepDown { holder: "widget-0_k3x9".into(), term: Serial(2) }, sample!("step-down"));
+}
+
+#[test]
+fn the_samples_of_an_invitation_and_of_an_ending_are_read_and_written() {
+    let open = Successor {
+        candidate: "widget-1".into(),
+        newcomer: true,
+        since: None,
+        invitation: Some(Invitation::Open),
+    };
+    let accepted = Successor {
+        candidate: "widget-1_p7q2".into(),
+        since: Some(WallTime(1_800_000_000_000_000).into()),
+        invitation: Some(Invitation::Accepted),
+        ..open.clone()
+    };
+    is_stored_as(open, sample!("next-invited"));
+    is_stored_as(accepted, sample!("next-accepted"));
+    let ending = Some(Ending::new(Reason::Shutdown, Some(std::time::Duration::from_millis(1250))));
+    is_stored_as(
+        Mark { state: MarkState::Released, ended_well: true, ending, ..leading() },
+        sample!("term-ending"),
+    );
 }
 
 fn lease(annotations: Value, spec: Value) -> Value {

@@ -3,7 +3,9 @@
 mod crash;
 mod endings;
 mod faults;
+mod handovers;
 mod neighbours;
+mod nomination;
 mod starting;
 mod succession;
 
