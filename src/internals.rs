@@ -6,7 +6,8 @@ use crate::{Check, ConfigError, Election, Leadership, Reason, Term, proto::Input
 pub use crate::{
     api::{
         admission::{FENCE_SAYS, Lockout, Objection},
-        leases::{Leases, RequestError},
+        event::{EVENT_DELAY, Event, EventKind, shortened},
+        leases::{Leases, RequestError, Selection},
     },
     error::with_causes,
     names::{LeaseName, is_domain},

@@ -4,6 +4,7 @@ use std::{
     env,
     net::Ipv6Addr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, bail};
@@ -12,8 +13,9 @@ use kube::{
     Config,
     config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig},
 };
+use kube_handover::internals::Leases;
 
-use crate::kubeconfig::read;
+use crate::{duration, kubeconfig::read};
 
 #[derive(Clone, clap::Args)]
 #[group(id = "cluster")]
@@ -28,6 +30,15 @@ pub struct Flags {
     /// The kubeconfig context [default: the current one]
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
+    /// Act as this user, or as system:serviceaccount:NAMESPACE:ACCOUNT
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub as_user: Option<String>,
+    /// Act as a member of this group too. Repeatable
+    #[arg(long, global = true, value_name = "GROUP")]
+    as_group: Vec<String>,
+    /// Give up on a single request after this long; 0 means never [default: after 5s of silence]
+    #[arg(long, global = true, value_name = "D", value_parser = duration::parse_or_seconds, allow_hyphen_values = true)]
+    pub request_timeout: Option<Duration>,
 }
 
 impl Flags {
@@ -43,7 +54,30 @@ impl Flags {
         if let Some(namespace) = self.namespace.as_ref().filter(|name| !name.is_empty()) {
             config.default_namespace.clone_from(namespace);
         }
+        self.impersonate(&mut config.auth_info)?;
         Ok(config)
+    }
+
+    /// The Leases of that namespace. `name` is the one that will be asked for, if any. Sends no request.
+    pub fn leases(&self, name: Option<&str>) -> anyhow::Result<Leases> {
+        Ok(Leases::new(self.config()?, name)?.with_request_timeout(self.request_timeout))
+    }
+
+    /// The same without `--as` and `--as-group`.
+    pub fn as_oneself(&self) -> Self {
+        Self { as_user: None, as_group: Vec::new(), ..self.clone() }
+    }
+
+    /// Each flag replaces what the kubeconfig says.
+    fn impersonate(&self, user: &mut AuthInfo) -> anyhow::Result<()> {
+        user.impersonate = self.as_user.clone().or(user.impersonate.take());
+        if !self.as_group.is_empty() {
+            if user.impersonate.as_ref().is_none_or(String::is_empty) {
+                bail!("--as-group needs a user to act as; pass --as too");
+            }
+            user.impersonate_groups = Some(self.as_group.clone());
+        }
+        Ok(())
     }
 
     fn merged_kubeconfig(&self) -> anyhow::Result<Kubeconfig> {

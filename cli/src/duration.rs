@@ -33,6 +33,11 @@ pub fn parse(text: &str) -> Result<Duration, Error> {
     }
 }
 
+/// As [`parse`], but a whole number is seconds, as for kubectl's `--request-timeout`.
+pub fn parse_or_seconds(text: &str) -> Result<Duration, Error> {
+    if text.parse::<i64>().is_ok() { parse(&format!("{text}s")) } else { parse(text) }
+}
+
 /// For people: about two significant figures, in a form that [`parse`] reads.
 pub fn show(duration: Duration) -> String {
     match duration.as_secs() {

@@ -11,7 +11,7 @@ use crate::{cluster, text};
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The Lease; it need not exist yet
-    #[arg(required_unless_present = "anchor")]
+    #[arg(required_unless_present = "anchor", value_parser = crate::lease_name::parse)]
     name: Option<String>,
     /// The candidates' service account, as NAMESPACE:ACCOUNT if it is not in the Lease's namespace
     #[arg(long, value_name = "ACCOUNT", required_unless_present = "anchor")]

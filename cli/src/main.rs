@@ -18,9 +18,11 @@ mod inject;
 #[cfg(target_os = "linux")]
 mod install;
 mod kubeconfig;
+mod lease_name;
 mod logging;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
 mod nss;
+mod plugin_completion;
 #[cfg(target_os = "linux")]
 mod prestop;
 #[cfg(target_os = "linux")]
@@ -33,6 +35,7 @@ mod status;
 mod step_down;
 mod text;
 mod variables;
+mod version;
 mod wait;
 
 use std::{process::ExitCode, time::Duration};
@@ -61,7 +64,7 @@ Examples:
 enum Command {
     /// Run COMMAND only while this process leads
     #[cfg(target_os = "linux")]
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Run a COMMAND that elects by itself, and release for it once it has exited
     #[cfg(target_os = "linux")]
     ReleaseAfter(release_after::Args),
@@ -92,6 +95,8 @@ enum Command {
     Demo,
     /// Print a shell completion script
     Completions(completions::Args),
+    /// Print this binary's version
+    Version(version::Args),
 }
 
 fn main() -> ExitCode {
@@ -101,6 +106,9 @@ fn main() -> ExitCode {
     if let Some(code) = bench::candidate::work_if_asked() {
         return code;
     }
+    if is_called(plugin_completion::PROGRAM) {
+        return plugin_completion::main();
+    }
     let cli = parse_arguments();
     let log = logging::start(&cli.logging);
     let outcome = match cli.command {
@@ -109,7 +117,7 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Demo => demo::main(&cli.cluster),
         #[cfg(target_os = "linux")]
-        Command::Run(args) => block_on(run::main(args, &cli.cluster)),
+        Command::Run(args) => block_on(run::main(*args, &cli.cluster)),
         #[cfg(target_os = "linux")]
         Command::ReleaseAfter(args) => block_on(release_after::main(args, &cli.cluster)),
         #[cfg(target_os = "linux")]
@@ -123,6 +131,7 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Command::Install(args) => install::main(args),
         Command::Completions(args) => completions::main(&args),
+        Command::Version(_) => version::main(),
     };
     let code = outcome.unwrap_or_else(|error| {
         log.fatal(&error);
@@ -141,16 +150,30 @@ fn parse_arguments() -> Cli {
     if program_name() == KUBECTL_PLUGIN {
         command = command.bin_name("kubectl handover");
     }
-    let cli = command.try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
-    cli.unwrap_or_else(|error| variables::explain(error).exit())
+    let matches = command.try_get_matches_from_mut(std::env::args_os());
+    let parsed = matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (cli, matches) = parsed.unwrap_or_else(|error| variables::explain(error).exit());
+    if let Some(name) = matches.subcommand_name().filter(|name| TIME_THEIR_OWN_REQUESTS.contains(name))
+        && cli.cluster.request_timeout.is_some()
+    {
+        let why =
+            format!("--request-timeout does not apply to {name}, which times its requests by the election");
+        command.error(clap::error::ErrorKind::ArgumentConflict, why).exit();
+    }
+    cli
 }
 
+const TIME_THEIR_OWN_REQUESTS: [&str; 5] = ["run", "release-after", "witness", "bench", "demo"];
 const KUBECTL_PLUGIN: &str = "kubectl-handover";
 
 /// Which of its two names the binary was started under.
 fn program_name() -> &'static str {
+    if is_called(KUBECTL_PLUGIN) { KUBECTL_PLUGIN } else { "kube-handover" }
+}
+
+fn is_called(name: &str) -> bool {
     let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    if path.file_stem().is_some_and(|name| name == KUBECTL_PLUGIN) { KUBECTL_PLUGIN } else { "kube-handover" }
+    path.file_stem().is_some_and(|stem| stem == name)
 }
 
 /// Runs `future` on this thread, and does not wait for what it leaves behind, such as a slow DNS lookup.

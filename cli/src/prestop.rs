@@ -11,7 +11,7 @@ use crate::{duration, text};
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Only the electors of this Lease [default: all]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = crate::lease_name::parse)]
     lease: Option<String>,
     /// Only the electors of this process. The benchmark's candidates share a Lease and a machine
     #[arg(long, hide = true)]

@@ -32,7 +32,7 @@ const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/toke
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The Lease that COMMAND elects on
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = crate::lease_name::parse)]
     lease: String,
     /// COMMAND's holder identity, or its part before `_`. No other pod may use it [default: the host name]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -17,9 +17,12 @@ pub fn escape(text: &str) -> String {
             c,
             '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
         );
+        let breaks_yaml = matches!(c, '\u{feff}' | '\u{fffe}' | '\u{ffff}');
         match c {
             '\n' => escaped.push_str("\\n"),
-            c if c.is_control() || steers_layout => _ = write!(escaped, "\\u{:04x}", u32::from(c)),
+            c if c.is_control() || steers_layout || breaks_yaml => {
+                _ = write!(escaped, "\\u{:04x}", u32::from(c))
+            }
             c => escaped.push(c),
         }
     }
@@ -38,10 +41,10 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 }
 
 /// Prints aligned columns. The cells are escaped.
-pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> anyhow::Result<()> {
+pub fn print_table(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> anyhow::Result<()> {
     let mut table = tabwriter::TabWriter::new(Vec::new());
     for row in rows {
-        writeln!(table, "{}", row.map(|cell| escape(&cell)).join("\t"))?;
+        writeln!(table, "{}", row.as_ref().iter().map(|cell| escape(cell)).collect::<Vec<_>>().join("\t"))?;
     }
     print(String::from_utf8_lossy(&table.into_inner()?).trim_end())
 }

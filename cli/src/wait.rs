@@ -17,6 +17,7 @@ use crate::{
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The Lease; it need not exist yet
+    #[arg(value_parser = crate::lease_name::parse)]
     name: String,
     /// Wait for a leader that publishes this revision
     #[arg(long, value_name = "R")]
@@ -40,7 +41,7 @@ Examples:
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     let timeout = args.timeout.unwrap_or(args.stable_for + USUAL_TIMEOUT);
     ensure!(args.stable_for.is_zero() || args.stable_for < timeout, "--timeout must be above --stable-for");
-    let leases = Leases::new(cluster.config()?, Some(&args.name))?;
+    let leases = cluster.leases(Some(&args.name))?;
     // Logging in is not part of the timeout.
     leases.client().await?;
     let mut patience = Patience::new(timeout);

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::{
     Link,
     admission::{self, Objection},
+    event::{Event, EventKind, events_path},
     json_request, lease_request, leases_path, response,
 };
 use crate::{
@@ -26,7 +27,7 @@ use crate::{
 
 /// An answer may take any time, as long as it keeps coming.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
-const LEASES_IN_A_PAGE: usize = 500;
+const ALL_LEASES: &str = "/apis/coordination.k8s.io/v1/leases";
 
 /// The Leases of one namespace.
 #[derive(Clone)]
@@ -34,6 +35,39 @@ pub struct Leases {
     link: Arc<Link>,
     namespace: String,
     server: String,
+    request_timeout: Option<Duration>,
+}
+
+/// Which objects to list. The default is all of the namespace.
+pub struct Selection {
+    /// In every namespace.
+    pub all_namespaces: bool,
+    /// A label selector.
+    pub labels: String,
+    /// A field selector.
+    pub fields: String,
+    /// How many come in one answer. Zero means all.
+    pub page_size: u32,
+}
+
+impl Default for Selection {
+    fn default() -> Self {
+        Self { all_namespaces: false, labels: String::new(), fields: String::new(), page_size: 500 }
+    }
+}
+
+impl Selection {
+    fn query(&self, rest: &str) -> String {
+        let limit = self.page_size.to_string();
+        let pairs = [
+            ("limit", &*limit),
+            ("continue", rest),
+            ("labelSelector", &self.labels),
+            ("fieldSelector", &self.fields),
+        ];
+        let given = pairs.into_iter().filter(|(_, value)| !value.is_empty());
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
+    }
 }
 
 /// Why a request of [`Leases`] failed.
@@ -50,7 +84,12 @@ impl Leases {
     pub fn new(config: kube::Config, lease: Option<&str>) -> Result<Self, ConfigError> {
         let (namespace, server) = (config.default_namespace.clone(), config.cluster_url.to_string());
         LeaseName::new(&namespace, lease.unwrap_or("any"))?;
-        Ok(Self { link: Link::shared(config), namespace, server })
+        Ok(Self { link: Link::shared(config), namespace, server, request_timeout: None })
+    }
+
+    /// Limits each request as a whole, in place of the limit on silence. Zero means no limit, as for kubectl.
+    pub fn with_request_timeout(self, request_timeout: Option<Duration>) -> Self {
+        Self { request_timeout, ..self }
     }
 
     /// The namespace.
@@ -79,20 +118,45 @@ impl Leases {
         }
     }
 
-    /// Every Lease, as [`get`](Self::get) gives it.
-    pub async fn list(&self) -> Result<Vec<Observation>, RequestError> {
+    /// The chosen Leases, as [`get`](Self::get) gives them.
+    pub async fn list(&self, selection: &Selection) -> Result<Vec<Observation>, RequestError> {
+        let path = if selection.all_namespaces { ALL_LEASES.into() } else { leases_path(&self.namespace) };
+        self.list_of("Leases", &path, selection, |lease, now| self.observe(lease, now)).await
+    }
+
+    /// The Events on a Lease but for client-go's two, each with the time by the server's clock.
+    pub async fn events(&self, name: &str) -> Result<Vec<(Value, WallTime)>, RequestError> {
+        let (lease, routine) = (self.lease(name)?, EventKind::LeaderElection.reason());
+        let fields =
+            format!("involvedObject.kind=Lease,involvedObject.name={},reason!={routine}", lease.name());
+        let selection = Selection { fields, ..Selection::default() };
+        self.list_of("Events", &events_path(&self.namespace), &selection, |event, now| Ok((event, now))).await
+    }
+
+    /// Creates an Event on a Lease.
+    pub async fn report(&self, name: &str, event: &Event<'_>) -> Result<(), RequestError> {
+        self.post(&events_path(&self.namespace), &event.to_json(&self.lease(name)?)).await.map(drop)
+    }
+
+    async fn list_of<T>(
+        &self,
+        kind: &str,
+        path: &str,
+        selection: &Selection,
+        read: impl Fn(Value, WallTime) -> Result<T, RequestError>,
+    ) -> Result<Vec<T>, RequestError> {
         let (mut all, mut rest, mut listed) = (Vec::new(), String::new(), None);
         loop {
-            let path = format!("{}?limit={LEASES_IN_A_PAGE}&continue={rest}", leases_path(&self.namespace));
-            let (page, now) = self.send(json_request(Method::GET, path, None), Verb::Get).await?;
+            let uri = format!("{path}?{}", selection.query(&rest));
+            let (page, now) = self.send(json_request(Method::GET, uri, None), Verb::Get).await?;
             let mut page = page.map_err(|refusal| self.refused(refusal))?;
-            let Some(Value::Array(leases)) = page.get_mut("items").map(Value::take) else {
-                return Err(rejected(format!("{} did not answer with a list of Leases", self.server)));
+            let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) else {
+                return Err(rejected(format!("{} did not answer with a list of {kind}", self.server)));
             };
             // Every page shows the moment of the first.
             let now = *listed.get_or_insert(now);
-            for lease in leases {
-                all.push(self.observe(lease, now)?);
+            for item in items {
+                all.push(read(item, now)?);
             }
             page["metadata"]["continue"].as_str().unwrap_or_default().clone_into(&mut rest);
             if rest.is_empty() {
@@ -168,18 +232,24 @@ impl Leases {
         request: Result<http::Request<Body>, Failure>,
     ) -> Result<(http::response::Parts, Vec<u8>), RequestError> {
         self.client().await?;
+        let (in_all, silence) = match self.request_timeout {
+            None => (Duration::MAX, LONGEST_SILENCE),
+            Some(Duration::ZERO) => (Duration::MAX, Duration::MAX),
+            Some(limit) => (limit, Duration::MAX),
+        };
         let receiving = async {
             let slot = self.link.requests.queue.slot(|| ()).await;
-            let response = unless_silent(self.link.requests.send(slot, request?, Connection::Warm)).await??;
+            let response =
+                within(silence, self.link.requests.send(slot, request?, Connection::Warm)).await??;
             let ((head, mut body), mut bytes) = (response.into_parts(), Vec::new());
-            while let Some(frame) = unless_silent(body.frame()).await? {
+            while let Some(frame) = within(silence, body.frame()).await? {
                 bytes.extend(
                     frame.map_err(|error| response::unreadable(&error))?.into_data().unwrap_or_default(),
                 );
             }
             Ok::<_, Failure>((head, bytes))
         };
-        receiving.await.map_err(|failure| RequestError {
+        within(in_all, receiving).await.flatten().map_err(|failure| RequestError {
             reason: failure.reason,
             message: format!("cannot reach the cluster at {}: {}", self.server, failure.message),
         })
@@ -237,7 +307,7 @@ fn rejected(message: String) -> RequestError {
     RequestError { reason: Reason::Rejected, message }
 }
 
-async fn unless_silent<T>(future: impl Future<Output = T>) -> Result<T, Failure> {
-    let outcome = tokio::time::timeout(LONGEST_SILENCE, future).await;
-    outcome.map_err(|_| Failure::new(Reason::ApiError, &format!("no answer within {LONGEST_SILENCE:?}")))
+async fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Result<T, Failure> {
+    let outcome = tokio::time::timeout(limit, future).await;
+    outcome.map_err(|_| Failure::new(Reason::ApiError, &format!("no answer within {limit:?}")))
 }

@@ -14,10 +14,8 @@ use crate::{cluster, text};
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The Lease; it need not exist yet
+    #[arg(value_parser = crate::lease_name::parse)]
     name: String,
-    /// Check for this user, and not for yourself; the output then binds the Role too
-    #[arg(long = "as", value_name = "USER")]
-    user: Option<String>,
     /// Ask only for what `release-after` needs
     #[arg(long)]
     release_after: bool,
@@ -121,11 +119,9 @@ impl Permission {
 }
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
-    let mut config = cluster.config()?;
-    let asker = Leases::new(config.clone(), Some(&args.name))?;
-    config.auth_info.impersonate = args.user.clone().or(config.auth_info.impersonate);
-    let impersonated = config.auth_info.impersonate.as_ref().is_some_and(|user| !user.is_empty());
-    let leases = Leases::new(config, Some(&args.name))?;
+    let asker = cluster.as_oneself().leases(Some(&args.name))?;
+    let impersonated = cluster.config()?.auth_info.impersonate.is_some_and(|user| !user.is_empty());
+    let leases = cluster.leases(Some(&args.name))?;
     leases.check_namespace().await?;
 
     let mode = if args.release_after { Mode::ReleaseAfter } else { Mode::Run };
@@ -156,7 +152,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let rules: String = mode.permissions().iter().map(|permission| permission.rule(&args.name)).collect();
     text::print(&format!("{}\nrules:{rules}", head("Role", &role, namespace)))?;
     let verbs = missing.iter().map(|permission| permission.verb).collect::<Vec<_>>().join(", ");
-    let Some(user) = args.user.filter(|user| !user.is_empty()) else {
+    let Some(user) = cluster.as_user.clone().filter(|user| !user.is_empty()) else {
         bail!("missing on leases: {verbs}; apply the Role above, and bind it to the candidate's account")
     };
     text::print(&binding(&role, namespace, &user))?;

@@ -29,7 +29,7 @@ use crate::{check::Mode, cluster, text};
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The Lease. With --release-after, the one that the program elects on
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = crate::lease_name::parse)]
     lease: String,
     /// The image of kube-handover, from which an init container copies the binary
     #[arg(long, value_parser = image)]

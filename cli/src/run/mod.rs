@@ -34,7 +34,7 @@ const FORCED: u8 = 128 + libc::SIGKILL as u8;
 #[command(group = clap::ArgGroup::new("starts").args(["promote", "health_url"]).multiple(true))]
 pub struct Args {
     /// The Lease that the candidates share
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = crate::lease_name::parse)]
     lease: String,
     /// This candidate's name; a random suffix is added [default: the pod or host name]
     #[arg(long, value_name = "NAME")]

@@ -1,146 +1,106 @@
 //! `status`: who leads, and why that is or is not healthy.
 
+mod handovers;
+mod list;
+mod output;
 mod report;
 
-use std::{collections::BTreeMap, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::bail;
 use kube_handover::internals::Leases;
-use kube_handover_proto::{
-    Instant, Record,
-    commands::{Observation, Verdict},
-};
+use kube_handover_proto::commands::Verdict;
 
 pub use self::report::Report;
-use crate::{
-    cluster, duration,
-    follow::{Follower, Patience},
-    text,
+use self::{
+    handovers::Handover,
+    output::{Format, Output, or_dash, span},
 };
-
-/// Between two lists, unless a list takes longer.
-const LIST_PAUSE: Duration = Duration::from_secs(1);
+use crate::{
+    cluster,
+    follow::{Follower, Patience},
+    lease_name, text,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The Lease [default: all in the namespace]
+    #[arg(value_parser = lease_name::parse)]
     name: Option<String>,
-    /// The output format
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Output,
+    #[command(flatten)]
+    format: Format,
     /// Print a line for each change, with the gap between leaders
-    #[arg(short, long, requires = "name")]
+    #[arg(short, long, requires = "name", conflicts_with_all = ["all_namespaces", "selector"])]
     watch: bool,
+    #[command(flatten)]
+    list: list::Flags,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   kube-handover status -n kube-system
-  kube-handover status worker -o json
+  kube-handover status -A -l app=shop -o wide
+  kube-handover status lease/worker -o json
   kube-handover status worker --watch";
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
+/// `status NAME -o json`.
+#[derive(serde::Serialize)]
+struct Description<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    /// `None` if Events cannot be listed.
+    handovers: Option<Vec<Handover>>,
 }
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
-    let leases = Leases::new(cluster.config()?, args.name.as_deref())?;
+    let leases = cluster.leases(args.name.as_deref())?;
     match &args.name {
-        Some(name) if args.watch => watch(&leases, name, args.output).await?,
-        Some(name) => describe(&leases, name, args.output).await?,
-        None => list(&leases, args.output).await?,
+        Some(name) if args.watch => watch(&leases, name, args.format).await?,
+        Some(name) => describe(&leases, name, args.format).await?,
+        None => list::main(&leases, args.list, args.format).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn describe(leases: &Leases, name: &str, output: Output) -> anyhow::Result<()> {
+async fn describe(leases: &Leases, name: &str, format: Format) -> anyhow::Result<()> {
     let mut follower = Follower::start(leases, name, &mut Patience::new(Duration::ZERO)).await?;
+    if format.is_names() && follower.observation.record().is_some() {
+        return text::print(&lease_name::qualified(name));
+    }
     let verdict = follower.verdict().await?;
     let report = Report::new(leases.namespace(), name, &follower.observation, follower.now(), verdict);
     let (lease, remedy) = (format!("{}/{name}", report.namespace), or_dash(&report.remedy));
-    match output {
-        Output::Json => print_json(&report)?,
-        Output::Text if verdict == Verdict::Absent => {}
-        Output::Text => text::print_table([
-            ["Lease:".into(), lease.clone()],
-            ["Holder:".into(), or_dash(&report.holder)],
-            ["Revision:".into(), or_dash(&report.revision)],
-            ["Next:".into(), or_dash(&report.next)],
-            ["Offered:".into(), span(report.next_age_seconds, " ago")],
-            ["Age:".into(), span(report.age_seconds, "")],
-            ["Renewed:".into(), span(report.last_renewal_seconds, " ago")],
-            ["Duration:".into(), span(report.lease_duration_seconds, "")],
-            ["Verdict:".into(), format!("{}: {}", report.verdict, report.message)],
-            ["Reason:".into(), report.reason.into()],
-            ["Remedy:".into(), remedy.clone()],
-        ])?,
+    if format.is_data() {
+        format.print_data(&Description {
+            report: &report,
+            handovers: handovers::last(leases, name).await.ok(),
+        })?;
     }
     if verdict == Verdict::Absent {
         bail!("the Lease {lease} is absent (not found): {remedy}");
+    } else if format.is_data() {
+        return Ok(());
+    } else if format.is_rows() {
+        return format.print_list(&[report], false);
     }
-    Ok(())
+    let rows = [
+        ["Lease:".into(), lease],
+        ["Holder:".into(), or_dash(&report.holder)],
+        ["Revision:".into(), or_dash(&report.revision)],
+        ["Next:".into(), or_dash(&report.next)],
+        ["Offered:".into(), span(report.next_age_seconds, " ago")],
+        ["Age:".into(), span(report.age_seconds, "")],
+        ["Renewed:".into(), span(report.last_renewal_seconds, " ago")],
+        ["Duration:".into(), span(report.lease_duration_seconds, "")],
+        ["Verdict:".into(), format!("{}: {}", report.verdict, report.message)],
+        ["Reason:".into(), report.reason.into()],
+        ["Remedy:".into(), remedy],
+    ];
+    text::print_table(rows.into_iter().chain(handovers::rows(&handovers::last(leases, name).await)))
 }
 
-/// Lists again for as long as a verdict needs a renewal. A watch for each Lease would take a connection for each,
-/// and one for all can fall behind on a slow link, which would look like silence.
-async fn judge_all(leases: &Leases) -> anyhow::Result<Vec<Report>> {
-    let list = async || {
-        let name = |seen: &Observation| seen.record().and_then(Record::name).unwrap_or_default().to_owned();
-        anyhow::Ok(BTreeMap::from_iter(leases.list().await?.into_iter().map(|seen| (name(&seen), seen))))
-    };
-    let (mut undecided, mut reports) = (list().await?, BTreeMap::new());
-    let (began, mut now) = (std::time::Instant::now(), Instant::default());
-    loop {
-        undecided.retain(|name, observation| {
-            let Some(verdict) = observation.verdict(now) else { return true };
-            reports.insert(name.clone(), Report::new(leases.namespace(), name, observation, now, verdict));
-            false
-        });
-        if undecided.is_empty() {
-            return Ok(reports.into_values().collect());
-        }
-        tokio::time::sleep(LIST_PAUSE.max(began.elapsed() - now.0)).await;
-        now = Instant(began.elapsed());
-        let latest = list().await?;
-        for (name, observation) in &mut undecided {
-            observation.update(now, latest.get(name).and_then(Observation::record).cloned());
-        }
-    }
-}
-
-async fn list(leases: &Leases, output: Output) -> anyhow::Result<()> {
-    let reports = judge_all(leases).await?;
-    if reports.is_empty() {
-        leases.check_namespace().await?;
-    }
-    match output {
-        Output::Json => print_json(&reports),
-        Output::Text if reports.is_empty() => {
-            text::print(&format!("no Leases in the namespace {}", leases.namespace()))
-        }
-        Output::Text => {
-            let header = ["NAME", "HOLDER", "REVISION", "AGE", "RENEWED", "VERDICT"].map(String::from);
-            let rows = reports.into_iter().map(|report| {
-                let (age, renewed) =
-                    (span(report.age_seconds, ""), span(report.last_renewal_seconds, " ago"));
-                [
-                    report.name,
-                    or_dash(&report.holder),
-                    or_dash(&report.revision),
-                    age,
-                    renewed,
-                    report.verdict.into(),
-                ]
-            });
-            text::print_table([header].into_iter().chain(rows))
-        }
-    }
-}
-
-async fn watch(leases: &Leases, name: &str, output: Output) -> anyhow::Result<()> {
+async fn watch(leases: &Leases, name: &str, format: Format) -> anyhow::Result<()> {
     let mut follower = Follower::start(leases, name, &mut Patience::new(Duration::MAX)).await?;
     let (mut shown, mut new_term, mut was_blind) = (None, false, false);
     loop {
@@ -155,16 +115,19 @@ async fn watch(leases: &Leases, name: &str, output: Output) -> anyhow::Result<()
             let state = Some((report.reason, report.holder.clone(), report.next.clone()));
             if new_term || state != shown {
                 shown = state;
-                print_change(&report, output)?;
+                print_change(&report, format)?;
             }
         }
         new_term = follower.step().await;
     }
 }
 
-fn print_change(report: &Report, output: Output) -> anyhow::Result<()> {
-    if let Output::Json = output {
-        return print_json(report);
+fn print_change(report: &Report, format: Format) -> anyhow::Result<()> {
+    match format.output {
+        Output::Json => return format.print_data(report),
+        Output::Yaml => return text::print("---").and_then(|()| format.print_data(report)),
+        Output::Name => return text::print(&lease_name::qualified(&report.name)),
+        Output::Text | Output::Wide => {}
     }
     let mut line = format!("{:.3}  {}: {}", jiff::Timestamp::now(), report.verdict, report.message);
     let gap = report.gap_seconds.map(|gap| span(Some(gap), ""));
@@ -172,17 +135,4 @@ fn print_change(report: &Report, output: Output) -> anyhow::Result<()> {
         line.extend(value.as_ref().map(|value| format!(", {label} {value}")));
     }
     text::print(&text::escape(&line))
-}
-
-fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    text::print(&text::escape(&serde_json::to_string(value)?))
-}
-
-fn or_dash(text: &Option<String>) -> String {
-    text.as_deref().unwrap_or("-").to_owned()
-}
-
-fn span(seconds: Option<f64>, suffix: &str) -> String {
-    let span = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    or_dash(&span.map(|span| duration::show(span) + suffix))
 }

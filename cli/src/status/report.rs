@@ -71,6 +71,17 @@ impl Report {
             gap_seconds: None,
         }
     }
+
+    /// For a Lease whose verdict would take watching.
+    pub fn unsure(namespace: &str, name: &str, observation: &Observation, now: Instant) -> Self {
+        Self {
+            verdict: "unsure",
+            reason: "unsure",
+            message: "its timestamps do not show whether the holder renews".into(),
+            remedy: Some(format!("run `kube-handover status {name} -n {namespace}`, which watches it")),
+            ..Self::new(namespace, name, observation, now, Verdict::Healthy)
+        }
+    }
 }
 
 pub fn seconds(duration: Duration) -> f64 {

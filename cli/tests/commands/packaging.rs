@@ -60,6 +60,7 @@ async fn every_command_has_examples_and_completions() {
         "bench",
         "demo",
         "completions",
+        "version",
     ];
     for name in commands {
         let help = exits(0, command(executable()).args([name, "--help"])).await.stdout();

@@ -131,7 +131,9 @@ async fn other_peoples_text_stays_text() {
     for args in [
         "status",
         "status app",
+        "status -o wide",
         "status app -o json",
+        "status app -o yaml",
         "status app --watch",
         "wait app --timeout=0",
         "step-down app",

@@ -1,0 +1,164 @@
+//! `step-down`: moves leadership, and reports where it went.
+
+mod nominate;
+mod trace;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use futures::future::OptionFuture;
+use kube_handover::internals::Leases;
+use kube_handover_proto::{
+    Identity, Record,
+    commands::{CannotAsk, Ordered, Verdict},
+};
+
+use crate::{
+    clock, cluster, duration,
+    follow::{Follower, Patience},
+    lease_name,
+    status::Report,
+    text,
+};
+
+/// Each attempt loses only to another write, such as a renewal.
+const ATTEMPTS: usize = 20;
+/// Longer than the poll of a client-go standby.
+const SUCCESSOR_WAIT: Duration = Duration::from_secs(8);
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The Lease
+    #[arg(value_parser = lease_name::parse)]
+    name: String,
+    /// Hand over to this standby, and leave the leader alone if it does not answer
+    #[arg(long, value_name = "POD", value_parser = nominate::pod, conflicts_with = "force")]
+    to: Option<Identity>,
+    /// Declare the holder dead, whoever it is, and release for it. If it is alive, two will work at once
+    #[arg(long)]
+    force: bool,
+    /// How long to wait for the new leader [default: 1m, or 8s with --force]
+    #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  kube-handover step-down worker
+  kube-handover step-down worker --to worker-7d4b9-x2x7p
+  kube-handover step-down worker --force    # its node is switched off";
+
+pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
+    let leases = cluster.leases(Some(&args.name))?;
+    let timeout = args.timeout.unwrap_or(if args.force { SUCCESSOR_WAIT } else { Duration::from_secs(60) });
+    // Logging in is not part of the timeout.
+    leases.client().await?;
+    let mut patience = Patience::new(timeout);
+    let mut follower = Follower::start(&leases, &args.name, &mut patience).await?;
+    let first = follower.observation.record().cloned().unwrap_or_default();
+    if let Some(holder) =
+        first.holder().filter(|holder| args.to.as_ref().is_some_and(|pod| holder.goes_by(pod)))
+    {
+        let verdict = follower.verdict().await?;
+        let report =
+            Report::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
+        ensure!(
+            matches!(verdict, Verdict::Healthy | Verdict::Starting | Verdict::Flapping),
+            "that pod holds the Lease already, but {}",
+            report.message
+        );
+        return text::print(&format!("{holder:?} leads already")).map(|()| ExitCode::SUCCESS);
+    }
+    let (ordered, at) = (Ordered::term_of(&first), jiff::Timestamp::now());
+    let written = match &args.to {
+        Some(pod) => nominate::order(&leases, &args.name, pod, first.clone(), timeout, &mut patience)
+            .await
+            .map(|()| true),
+        None => order(&args, &leases, &ordered, first.clone(), &mut patience).await,
+    };
+    let written = written
+        .with_context(|| format!("cannot hand over the Lease {}/{}", leases.namespace(), args.name))?;
+
+    let trace = (args.force && written).then(|| trace::leave(&leases, &args.name, &first, at));
+    let (leader, _) = tokio::join!(successor(&mut follower, &ordered, &patience), OptionFuture::from(trace));
+    if let Some(leader) = leader {
+        let how = if first.holder() == Some(&leader) {
+            "leads again: no other candidate took over"
+        } else {
+            "is the new leader"
+        };
+        if let Some(pod) = args.to.filter(|pod| !leader.goes_by(pod)) {
+            bail!("{pod:?} did not take the Lease: {leader:?} {how}");
+        }
+        return text::print(&format!("{leader:?} {how}")).map(|()| ExitCode::SUCCESS);
+    }
+    let waited = duration::show(timeout);
+    if args.force {
+        return text::print(&format!("released; no candidate took the Lease within {waited}"))
+            .map(|()| ExitCode::SUCCESS);
+    }
+    let verdict = follower.verdict().await?;
+    let report = Report::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
+    bail!(
+        "no new leader within {waited}: {}; {}",
+        report.message,
+        report.remedy.as_deref().unwrap_or("the request stands")
+    )
+}
+
+async fn successor(follower: &mut Follower, ordered: &Ordered, patience: &Patience) -> Option<Identity> {
+    while !patience.is_over() {
+        follower.step().await;
+        if let Some(record) = follower.observation.record().filter(|record| ordered.is_succeeded_in(record)) {
+            return record.holder().cloned();
+        }
+    }
+    None
+}
+
+/// Returns whether a write of its own was, or may have been, applied.
+async fn order(
+    args: &Args,
+    leases: &Leases,
+    ordered: &Ordered,
+    mut record: Record,
+    patience: &mut Patience,
+) -> anyhow::Result<bool> {
+    if args.force {
+        let holder = record.holder().map_or("the last holder".into(), |holder| format!("{holder:?}"));
+        tracing::warn!(
+            reason = "forced_release",
+            "warning: declaring {holder} dead; if it still runs, its work overlaps with its successor's"
+        );
+    }
+    let (mut conflicts, mut in_doubt) = (0, false);
+    while conflicts < ATTEMPTS {
+        let write = if args.force {
+            ordered.force(&record, clock::now())
+        } else {
+            ordered.request(&record).map_err(|why| refusal(why, &record))?
+        };
+        let Some(write) = write else { return Ok(in_doubt) };
+        match leases.write(&args.name, write).await {
+            Ok(true) => return Ok(true),
+            Ok(false) => conflicts += 1,
+            // It may have been applied. The order is for one term only, so it can be given twice.
+            Err(error) => {
+                in_doubt = true;
+                patience.bear(error).await?
+            }
+        }
+        let seen = patience.retry(async || leases.get(&args.name).await).await?;
+        record = seen.record().cloned().unwrap_or_default();
+    }
+    bail!("it changed under each of {ATTEMPTS} attempts")
+}
+
+fn refusal(why: CannotAsk, record: &Record) -> anyhow::Error {
+    match why {
+        CannotAsk::NoHolder if record.version.is_none() => anyhow!("it does not exist"),
+        CannotAsk::NoHolder => anyhow!(why),
+        CannotAsk::NotOurs(_) => anyhow!("{why}; stop its pod, or pass --force if it is certainly dead"),
+    }
+}
