@@ -11,7 +11,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [controller, worker, operator] # Keep only your own Lease's name.
+    resourceNames: [controller, worker, operator, redis] # Keep only your own Lease's name.
     verbs: [get, watch, update]
   # RBAC cannot narrow `create` to a name.
   - apiGroups: [coordination.k8s.io]
