@@ -64,6 +64,13 @@ pub async fn attempt_check(check: &Check) -> Result<(), String> {
     check.attempt(&tokio::runtime::Handle::current()).await
 }
 
+/// Turns the candidate into one that never stands, and only releases for holders in its pod whose containers are gone.
+pub fn as_witness(mut election: Election) -> Election {
+    election.lease.role = crate::proto::Role::Witness;
+    election.lease.events = false;
+    election.crash_takeover(true)
+}
+
 /// For that long the candidate is not next in line, and takes a free Lease only if nobody else has.
 pub fn give_way(leadership: &Leadership, time: std::time::Duration) {
     leadership.lease.tell(Input::GiveWay(time));

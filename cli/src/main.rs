@@ -37,6 +37,8 @@ mod text;
 mod variables;
 mod version;
 mod wait;
+#[cfg(target_os = "linux")]
+mod witness;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -71,6 +73,9 @@ enum Command {
     /// Make this container's electors hand over, and return when they have
     #[cfg(target_os = "linux")]
     Prestop(prestop::Args),
+    /// As a sidecar, release for a holder in this pod as soon as its container is dead
+    #[cfg(target_os = "linux")]
+    Witness(witness::Args),
     /// Show who leads, and why that is or is not healthy
     Status(status::Args),
     /// Ask the leader to hand over, and wait for the next one
@@ -122,6 +127,8 @@ fn main() -> ExitCode {
         Command::ReleaseAfter(args) => block_on(release_after::main(args, &cli.cluster)),
         #[cfg(target_os = "linux")]
         Command::Prestop(args) => block_on(prestop::main(args)),
+        #[cfg(target_os = "linux")]
+        Command::Witness(args) => block_on(witness::main(args, &cli.cluster)),
         Command::Status(args) => block_on(status::main(args, &cli.cluster)),
         Command::StepDown(args) => block_on(step_down::main(args, &cli.cluster)),
         Command::Wait(args) => block_on(wait::main(args, &cli.cluster)),

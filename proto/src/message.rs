@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Identity, Instant, ProcessKey, Reason, Record, Version};
+use crate::{Identity, Init, Instant, ProcessKey, Reason, Record, Version};
 
 /// Names a request. Later requests have greater ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +36,18 @@ pub enum Input {
     Settled,
     /// Nobody has this process's socket bound.
     ProcessDead(ProcessKey),
+    /// News of the container of this process, after [`Action::Observe`].
+    Container(ProcessKey, Sighting),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Sighting {
+    /// The process has shown its container, so the end of that will be seen.
+    Running,
+    /// None of its processes is left.
+    Gone,
+    /// Its end will not be reported, for this reason.
+    Lost(Arc<str>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -162,6 +174,10 @@ pub enum Action {
     Closed(Outcome),
     /// Ask the kernel whether this process is dead.
     Probe(ProcessKey),
+    /// Follow the container of this process, instead of any other.
+    Observe(ProcessKey, Init),
+    /// The Lease is left to expire on purpose, so no witness may release it when this process's container ends.
+    DismissWitnesses,
     Notice(Notice),
     /// The election is over. Nothing follows, and only requests that are under way and not cancelled may run to their end.
     Finished,
@@ -213,6 +229,10 @@ pub enum Notice {
     },
     RenewalFailed,
     ReleasedForDead(Identity),
+    /// A witness will see the end of this holder's container.
+    Witnessing(Identity),
+    /// It will not, for this reason.
+    CannotWitness(Identity, Arc<str>),
     /// An acquisition may yet be applied, and could not be taken back.
     AcquisitionInDoubt,
     PreStopExpired,

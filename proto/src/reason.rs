@@ -111,6 +111,10 @@ reasons! {
     CrashTakeover = "crash_takeover",
     /// Crash takeover was asked for, and this system cannot give its proof.
     ProofUnavailable = "proof_unavailable",
+    /// `kube-handover witness` waits for the end of a holder's container.
+    Witnessing = "witnessing",
+    /// `kube-handover witness` will not release for this holder, and leaves that to its restart.
+    CannotWitness = "cannot_witness",
     /// `kube-handover prestop` will not be able to reach this process.
     PreStopUnavailable = "prestop_unavailable",
     /// No SIGTERM followed the preStop hook, so the candidate stands again.

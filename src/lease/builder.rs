@@ -19,7 +19,7 @@ use crate::{
     api::{LeaseApi, Link, Upstream},
     error::Invalid,
     names::{LeaseName, check_text},
-    proto::{Identity, Input, Machine, Proof, Settings},
+    proto::{Identity, Input, Machine, Proof, Role, Settings},
     runtime::{Shutdown, Thread},
     term::{LastResort, Supervisor},
 };
@@ -56,6 +56,7 @@ pub(crate) struct LeaseBuilder {
     pub events: bool,
     pub fenced: bool,
     pub offers_to_succeed: bool,
+    pub role: Role,
     pub last_resort: LastResort,
     pub supervisor: Supervisor,
     lease: CloseOnDrop,
@@ -87,6 +88,7 @@ impl LeaseBuilder {
             events: true,
             fenced: false,
             offers_to_succeed: true,
+            role: Role::Candidate,
             last_resort: LastResort::default(),
             supervisor,
             lease: CloseOnDrop(Arc::new(lease)),
@@ -157,6 +159,7 @@ impl LeaseBuilder {
             revision: self.revision.as_deref().map(Into::into),
             offers_to_succeed: self.offers_to_succeed,
             reports_health: supervisor.reports_health,
+            role: self.role,
             proof,
             ..Settings::new(identity.clone(), supervisor.timings, fastrand::u64(..))
         };

@@ -8,6 +8,7 @@ use tokio::{
     sync::{mpsc, watch},
     task::JoinHandle,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     CloseOnDrop, Snapshot,
@@ -39,6 +40,7 @@ pub(super) struct Driver {
     last_hooks: Option<JoinHandle<Result<(), Error>>>,
     logged_wait: Option<(Reason, Option<Identity>)>,
     continuity: Continuity,
+    observing: Option<AbortOnDropHandle<()>>,
 }
 
 impl Driver {
@@ -65,6 +67,7 @@ impl Driver {
             last_hooks: None,
             logged_wait: None,
             continuity,
+            observing: None,
         }
     }
 
@@ -159,6 +162,14 @@ impl Driver {
             (Action::Probe(process), _) if crash::is_dead(&process) => {
                 return self.supervisor.tell(Input::ProcessDead(process));
             }
+            (Action::Observe(process, init), _) => {
+                let (supervisor, observed) = (self.supervisor.clone(), process.clone());
+                let report = move |sighting| supervisor.tell(Input::Container(observed.clone(), sighting));
+                self.observing =
+                    Some(AbortOnDropHandle::new(tokio::spawn(crash::observe(process, init, report))));
+                return;
+            }
+            (Action::DismissWitnesses, _) => return crash::dismiss_witnesses(),
             (Action::Notice(notice), _) => Entry::Machine(notice),
             (Action::Finished, _) => {
                 self.requests.leave_to_finish();

@@ -82,7 +82,9 @@ impl ReplicaBuilder {
         let tasks = self.start_tasks(&telemetry).map_err(Error::Start)?;
         let mut running = Running { shutdown: self.replica.shutdown.clone(), drivers: Vec::new(), tasks };
         let off = |error| telemetry.warn(Reason::ProofUnavailable, format!("crash takeover is off: {error}"));
-        let proof = self.crash_takeover.then(crash::own_proof).and_then(|proof| proof.map_err(off).ok());
+        let role = leases.first().map(|first| first.role).unwrap_or_default();
+        let proof =
+            self.crash_takeover.then(|| crash::own_proof(role)).and_then(|proof| proof.map_err(off).ok());
         for (builder, _name) in leases.into_iter().zip(names) {
             #[cfg(target_os = "linux")]
             if let Err(error) = super::prestop::register(_name, builder.lease()) {

@@ -103,6 +103,17 @@ pub(super) fn write(lease: &str, me: &str, entry: Entry) {
                     "the holder is dead: released the Lease for it"
                 );
             }
+            Notice::Witnessing(holder) => {
+                line!(info, Reason::Witnessing, holder = holder.as_str(), "watching the holder's container")
+            }
+            Notice::CannotWitness(holder, why) => {
+                line!(
+                    warn,
+                    Reason::CannotWitness,
+                    holder = holder.as_str(),
+                    "will not release for the holder: {why}"
+                )
+            }
             Notice::AcquisitionInDoubt => {
                 line!(
                     warn,

@@ -35,6 +35,7 @@ async fn bad_input_is_refused_before_any_request_with_the_value_and_the_rule() {
         ("run --lease=app --context=nope -- true", &["\"nope\"", "[\"lab\"]"]),
         ("run --lease=app --http=8080 -- true", &["\"8080\"", "HOST:PORT"]),
         ("run --lease=app --ready-url=localhost:80 -- true", &["localhost:80", "http"]),
+        ("witness --lease=MyHost", &["MyHost"]),
         ("release-after --lease=MyHost -- true", &["MyHost"]),
         ("release-after --lease=app --identity= -- true", &["--identity"]),
         ("status ../secrets", &["../secrets"]),

@@ -51,6 +51,7 @@ async fn every_command_has_examples_and_completions() {
         "run",
         "release-after",
         "prestop",
+        "witness",
         "status",
         "step-down",
         "wait",

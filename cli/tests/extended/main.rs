@@ -32,3 +32,4 @@ mod stray_release;
 mod support;
 mod terminal;
 mod unused_lease;
+mod witness;

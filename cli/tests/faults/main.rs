@@ -17,3 +17,4 @@ mod stage;
 mod successor;
 mod survival;
 mod tampering;
+mod witness;

@@ -22,7 +22,7 @@ use crate::{
     workload::Switch,
 };
 
-const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 /// Short of the 180 s lease, so that a wait for expiry fails.
 const PATIENCE: Duration = Duration::from_secs(150);
 
@@ -48,13 +48,12 @@ impl App {
             &serde_json::json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }),
         );
         kubectl(namespace, &["create", "-f", rights], "");
-        let json = kubectl(namespace, &["create", "--dry-run=client", "-o=json", "-f", manifest], "");
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let pods = Api::namespaced(runtime.block_on(Client::try_default()).unwrap(), namespace);
         Self {
             namespace: namespace.to_owned(),
-            deployment: serde_json::from_str(&json).unwrap(),
+            deployment: read_manifest(namespace, manifest),
             pods,
             runtime,
         }
@@ -155,11 +154,13 @@ impl App {
     /// The container's PID 1, as the node sees it.
     pub fn init(&self, pod: &str) -> Pid {
         let id = self.until("the container", || self.status(pod).filter(|status| status.ready)?.container_id);
-        let id = id.trim_start_matches("containerd://");
-        let pid = std::fs::read_to_string(format!(
-            "/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid"
-        ));
-        Pid::from_raw(pid.unwrap().trim().parse().unwrap()).unwrap()
+        init_of(&id)
+    }
+
+    /// The same for the pod's first init container.
+    pub fn sidecar(&self, pod: &str) -> Pid {
+        let status = self.pods().into_iter().find(|found| found.name_any() == pod).unwrap().status.unwrap();
+        init_of(status.init_container_statuses.unwrap()[0].container_id.as_ref().unwrap())
     }
 
     pub fn until<T>(&self, what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -189,6 +190,19 @@ impl Drop for App {
             self.kubectl(&["delete", "deployments,pods", "--all", "--wait=false"]);
         }
     }
+}
+
+pub fn read_manifest(namespace: &str, file: &str) -> Deployment {
+    serde_json::from_str(&kubectl(namespace, &["create", "--dry-run=client", "-o=json", "-f", file], ""))
+        .unwrap()
+}
+
+fn init_of(container: &str) -> Pid {
+    let id = container.trim_start_matches("containerd://");
+    let pid = std::fs::read_to_string(format!(
+        "/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid"
+    ));
+    Pid::from_raw(pid.unwrap().trim().parse().unwrap()).unwrap()
 }
 
 fn status(pod: &Pod) -> Option<&ContainerStatus> {

@@ -58,12 +58,16 @@ pub fn takeover(name: &str, crash: Crash, replicas: i32) -> String {
     report
 }
 
-fn crash_once(app: &App, leader: &Stint, crash: Crash, restarts: i32) -> Duration {
+pub fn crash_now(app: &App, leader: &Stint, crash: Crash) {
     match crash {
         Crash::OutOfMemory => leader.order(Order::ExhaustMemory),
         Crash::Abort => leader.order(Order::Abort),
         Crash::Sigkill | Crash::SigkillWrapper => app.kill(&leader.pod),
     }
+}
+
+fn crash_once(app: &App, leader: &Stint, crash: Crash, restarts: i32) -> Duration {
+    crash_now(app, leader, crash);
     let gap = leader.gap_until(&app.successor(leader));
     let death = app.until("the restart to show", || {
         app.status(&leader.pod).filter(|status| status.restart_count == restarts)?.last_state?.terminated

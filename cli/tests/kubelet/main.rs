@@ -9,6 +9,7 @@ mod handover;
 mod judge;
 mod nginx;
 mod redis;
+mod sidecar;
 mod workload;
 
 use std::{
@@ -36,7 +37,7 @@ fn scenarios() -> Vec<Scenario> {
         ("rollouts-with-hints".into(), Box::new(handover::rollouts_with_hints)),
         ("rollouts-without-hints".into(), Box::new(handover::rollouts_without_hints)),
     ];
-    for manifest in ["release-after", "run", "library"] {
+    for manifest in ["release-after", "run", "library", "witness"] {
         all.push((format!("shipped-{manifest}"), Box::new(|name| handover::shipped(name, manifest))));
     }
     all.push(("adopt-go-operator".into(), Box::new(adoption::go_operator)));
@@ -51,6 +52,7 @@ fn scenarios() -> Vec<Scenario> {
         ("sigkill-run", Crash::SigkillWrapper),
     ];
     for (label, crash) in crashes {
+        all.push((format!("witness-{label}"), Box::new(move |name| sidecar::takeovers(name, crash))));
         for replicas in [1, 2] {
             all.push((
                 format!("crash-{label}-x{replicas}"),

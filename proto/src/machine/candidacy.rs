@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::step::{Step, doubled};
+use super::{
+    Role,
+    step::{Step, doubled},
+};
 use crate::{Instant, Notice, Reason, Timings};
 
 const OUT_AFTER_PRESTOP: Duration = Duration::from_secs(300);
@@ -19,6 +22,7 @@ pub fn failure_backoff(failures: u32) -> Duration {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Candidacy {
+    role: Role,
     pub ready: bool,
     pub terminating: bool,
     pub failures: u32,
@@ -29,14 +33,17 @@ pub(super) struct Candidacy {
 }
 
 impl Candidacy {
-    pub fn new(failures: u32, backoff_until: Instant) -> Self {
-        Self { failures, backoff_until, ..Self::default() }
+    pub fn new(role: Role, failures: u32, backoff_until: Instant) -> Self {
+        Self { role, failures, backoff_until, ..Self::default() }
     }
 
     /// What keeps the candidate from standing, if anything.
     pub fn obstacle(&mut self, step: &mut Step) -> Option<Reason> {
         if self.terminating {
             return Some(Reason::Shutdown);
+        }
+        if self.role == Role::Witness {
+            return Some(Reason::Witnessing);
         }
         if self.prestop_until.take_if(|until| step.reached(*until)).is_some() {
             step.notice(Notice::PreStopExpired);

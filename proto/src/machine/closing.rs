@@ -71,7 +71,10 @@ impl Machine {
     }
 
     pub(super) fn drive_closing(&mut self, step: &mut Step) {
-        if self.candidacy.terminating && matches!(self.phase, Phase::Standing | Phase::Settling) {
+        if self.candidacy.terminating
+            && matches!(self.phase, Phase::Standing | Phase::Settling)
+            && !self.takeover.delays_the_exit(step, self.view.seen.record(), &self.settings)
+        {
             self.phase = Phase::Releasing(Closing::new(step.now, None));
         }
         let Phase::Releasing(closing) = &self.phase else { return };

@@ -5,6 +5,7 @@ mod attempts;
 mod candidacy;
 mod claim;
 mod closing;
+mod container;
 mod head_start;
 mod holds;
 mod observe;
@@ -42,8 +43,17 @@ use crate::{
     Action, ForceCause, Identity, Input, Instant, Now, Proof, Reason, Record, RequestId, Serial, Timings,
 };
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Role {
+    #[default]
+    Candidate,
+    /// It never stands, and only releases for holders at its site whose containers are gone.
+    Witness,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Settings {
+    pub role: Role,
     /// No other machine may have the same.
     pub identity: Identity,
     /// They must be valid.
@@ -62,6 +72,7 @@ pub struct Settings {
 impl Settings {
     pub fn new(identity: Identity, timings: Timings, seed: u64) -> Self {
         Self {
+            role: Role::Candidate,
             identity,
             timings,
             revision: None,
@@ -138,6 +149,7 @@ impl Machine {
     }
 
     pub fn after_failures(settings: Settings, failed: FailedTerms) -> Self {
+        let role = settings.role;
         Self {
             settings: Arc::new(settings),
             phase: Phase::Standing,
@@ -152,7 +164,7 @@ impl Machine {
             last_read: Instant::default(),
             writes: Attempts::new(),
             last_intent: None,
-            candidacy: Candidacy::new(failed.count, failed.last + failure_backoff(failed.count)),
+            candidacy: Candidacy::new(role, failed.count, failed.last + failure_backoff(failed.count)),
             succession: Succession::new(),
             head_start: HeadStart::default(),
             takeover: Takeover::default(),
@@ -245,11 +257,17 @@ impl Machine {
             Input::WorkStopped => self.on_work_stopped(step),
             Input::WorkAbandoned => {
                 self.left_to_expire = true;
+                if self.settings.proof.is_some() {
+                    step.act(Action::DismissWitnesses);
+                }
                 self.on_work_stopped(step);
             }
             Input::Settled if self.phase == Phase::Settling => self.phase = Phase::Standing,
             Input::Settled => {}
             Input::ProcessDead(process) => self.takeover.on_dead(process),
+            Input::Container(process, sighting) => {
+                self.takeover.on_sighting(step, &process, sighting, self.settings.role)
+            }
         }
     }
 

@@ -158,6 +158,7 @@ impl Machine {
         self.holds.on_record(&before, &record, step.now, &self.settings.timings);
         self.succession.on_record(before.record(), &record, me);
         self.head_start.on_record(step.now, before.record(), &record, self.watch.is_open());
+        self.takeover.note_life(&before, &record, self.settings.proof.as_ref());
         if let Some(until) = self.takeover.on_record(step, &record, &mut self.head_start) {
             self.candidacy.stand_aside(until);
         }

@@ -127,7 +127,7 @@ impl Machine {
         };
         let intent = if self.owes_release(step) {
             Some(Intent::Release)
-        } else if self.takeover.is_due(step, self.view.seen.record(), self.settings.proof.as_ref()) {
+        } else if self.takeover.is_due(step, self.view.seen.record(), &self.settings) {
             Some(Intent::ReleaseForDead)
         } else if obstacle.is_none() {
             self.hint(step)

@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use super::{
+    Role, Settings,
+    container::Container,
     head_start::HeadStart,
     step::{Step, doubled},
+    view::Seen,
 };
 use crate::{
-    Action, Ending, Identity, Instant, Mark, MarkState, Notice, ProcessKey, Proof, Reason, Record, Tenure,
+    Action, Ending, Identity, Instant, Mark, MarkState, Notice, ProcessKey, Proof, Reason, Record, Sighting,
+    Tenure, WallTime,
 };
 
 const PROBE_PERIOD: Duration = Duration::from_millis(250);
@@ -21,8 +25,19 @@ pub(super) struct Takeover {
     pub crashes: u32,
     probe_at: Instant,
     dead: Option<ProcessKey>,
-    /// The holder that we have tried to release for, and when we last did.
-    releasing: Option<(Identity, Instant)>,
+    container: Option<Container>,
+    /// A holder of this site that we have seen alive, so that we are not its restart.
+    contemporary: Option<Identity>,
+    releasing: Option<Releasing>,
+}
+
+/// A release that we have tried for a dead holder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Releasing {
+    holder: Identity,
+    /// The same in every attempt. It tells our release from another prover's.
+    stamp: WallTime,
+    last_sent: Instant,
 }
 
 impl Takeover {
@@ -30,9 +45,27 @@ impl Takeover {
         self.dead = Some(process);
     }
 
+    pub fn on_sighting(&mut self, step: &mut Step, process: &ProcessKey, sighting: Sighting, role: Role) {
+        let Some(container) = self.container.as_mut().filter(|container| container.is_of(process)) else {
+            return;
+        };
+        if sighting == Sighting::Running {
+            self.contemporary = Some(container.holder.clone());
+        }
+        container.on_sighting(step, sighting, role);
+    }
+
     /// Whether the holder is known to be dead. Asks the kernel, if it can know.
-    pub fn is_due(&mut self, step: &mut Step, record: Option<&Record>, own: Option<&Proof>) -> bool {
-        let Some(proof) = provable(record, own) else { return false };
+    pub fn is_due(&mut self, step: &mut Step, record: Option<&Record>, settings: &Settings) -> bool {
+        let Some(proof) = provable(record, settings.proof.as_ref()) else { return false };
+        let Some(holder) = record.and_then(Record::holder) else { return false };
+        self.container.take_if(|container| !container.is_of(&proof.process));
+        let container =
+            self.container.get_or_insert_with(|| Container::observe(step, holder, proof, settings.role));
+        if !container.leaves_it_to_the_socket(settings.role) {
+            return false;
+        }
+        // The word of the container's end has come over a socket. This is the kernel's own, and cannot be forged.
         if self.dead.as_ref() == Some(&proof.process) {
             return true;
         }
@@ -44,8 +77,21 @@ impl Takeover {
         false
     }
 
+    /// A sidecar is told to stop as soon as its pod's last container is gone, which is when it has work to do.
+    pub fn delays_the_exit(&self, step: &mut Step, record: Option<&Record>, settings: &Settings) -> bool {
+        let proof = provable(record, settings.proof.as_ref()).filter(|_| settings.role == Role::Witness);
+        let container =
+            self.container.as_ref().filter(|it| proof.is_some_and(|proof| it.is_of(&proof.process)));
+        container
+            .and_then(Container::gone_at)
+            .is_some_and(|at| !step.reached(at + settings.timings.release_timeout))
+    }
+
     pub fn write(&mut self, step: &Step, base: &Record) -> Record {
-        self.releasing = base.holder().cloned().zip(Some(step.now));
+        let earlier = self.releasing.take().filter(|earlier| base.holder() == Some(&earlier.holder));
+        let stamp = earlier.map_or(step.wall, |earlier| earlier.stamp);
+        self.releasing =
+            base.holder().cloned().map(|holder| Releasing { holder, stamp, last_sent: step.now });
         let mark = base.current_mark().map(|mark| Mark {
             state: MarkState::Released,
             proof: None,
@@ -53,7 +99,14 @@ impl Takeover {
             ending: Some(Ending::new(Reason::CrashTakeover, None)),
             ..mark.clone()
         });
-        base.released(step.wall, mark)
+        base.released(stamp, mark)
+    }
+
+    pub fn note_life(&mut self, before: &Seen, record: &Record, own: Option<&Proof>) {
+        let written = *before != Seen::Nothing && before.record().is_none_or(|it| it.spec != record.spec);
+        if written && provable(Some(record), own).is_some() {
+            self.contemporary = record.holder().cloned();
+        }
     }
 
     /// Once the dead holder is off the Lease: until when we leave it to the others.
@@ -63,13 +116,26 @@ impl Takeover {
         record: &Record,
         head_start: &mut HeadStart,
     ) -> Option<Instant> {
-        let (holder, sent) = self.releasing.take_if(|(holder, _)| record.holder() != Some(holder))?;
-        step.notice(Notice::ReleasedForDead(holder));
-        let Tenure::Released(Some(mark)) = record.tenure() else { return None };
+        let Releasing { holder, stamp, last_sent } =
+            self.releasing.take_if(|releasing| record.holder() != Some(&releasing.holder))?;
+        let is_its_restart = self.contemporary.as_ref() != Some(&holder);
+        let Tenure::Released(Some(mark)) = record.tenure() else {
+            step.notice(Notice::ReleasedForDead(holder));
+            return None;
+        };
+        let ours = record.spec.renewed == Some(stamp.into());
+        if ours {
+            step.notice(Notice::ReleasedForDead(holder));
+        }
+        if !is_its_restart {
+            return None;
+        }
         self.crashes = mark.crashes.saturating_add(1);
         // A process that has only just started has nothing else to go by, and the reply may not be here yet.
-        head_start.on_delay(step.now, step.now.since(sent));
-        Some(step.now + doubled(FIRST_REST, mark.crashes, LONGEST_REST) + head_start.extension(step.now))
+        head_start.on_delay(step.now, step.now.since(last_sent));
+        // Had we come a moment after another prover, we would not rest at all. So losing to one is no cause for more.
+        let doublings = if ours { mark.crashes } else { 0 };
+        Some(step.now + doubled(FIRST_REST, doublings, LONGEST_REST) + head_start.extension(step.now))
     }
 }
 

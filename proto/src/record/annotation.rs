@@ -129,6 +129,19 @@ pub struct Proof {
     #[serde(flatten)]
     pub site: Site,
     pub process: ProcessKey,
+    /// Present if the process shows its container to those who ask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub init: Option<Init>,
+}
+
+/// The PID 1 of a process's container, which is the last there to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Init {
+    /// That of its pidfd.
+    pub inode: u64,
+    /// Whether it is that very process.
+    pub is_holder: bool,
 }
 
 /// One network namespace, during one boot, under one host name.

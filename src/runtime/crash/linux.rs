@@ -10,17 +10,33 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
+use super::container::{Container, show_container};
 use crate::{
     names::{host_name, random_key},
-    proto::{ProcessKey, Proof, Site},
+    proto::{Init, ProcessKey, Proof, Role, Sighting, Site},
     sync::lock,
 };
 
 /// A static is never dropped, so the socket outlives every election and all work in this process.
 static ALIVE: OnceLock<(UnixDatagram, Proof)> = OnceLock::new();
 
-pub(crate) fn own_proof() -> io::Result<Proof> {
-    alive().map(|(_, proof)| proof.clone())
+pub(crate) fn own_proof(role: Role) -> io::Result<Proof> {
+    let (_, proof) = alive()?;
+    // Without it a restart can still prove us dead, and a witness says that it cannot.
+    let init = (role == Role::Candidate).then(|| show_container(&proof.process).ok()).flatten();
+    Ok(Proof { init, ..proof.clone() })
+}
+
+/// Follows the container of `process` to its end.
+pub(crate) async fn observe(process: ProcessKey, init: Init, report: impl Fn(Sighting)) {
+    let end = match Container::of(&process, init).await {
+        Ok(container) => {
+            report(Sighting::Running);
+            container.gone().await
+        }
+        Err(error) => Err(error),
+    };
+    report(end.map_or_else(|error| Sighting::Lost(error.to_string().into()), |()| Sighting::Gone));
 }
 
 /// The socket that shows this process to be alive. A child that inherits it keeps it bound.
@@ -50,7 +66,7 @@ fn alive() -> io::Result<&'static (UnixDatagram, Proof)> {
         boot_id: boot_id.trim().into(),
         netns_cookie: netns_cookie(socket.as_fd())?,
     };
-    Ok(ALIVE.get_or_init(|| (socket, Proof { site, process })))
+    Ok(ALIVE.get_or_init(|| (socket, Proof { site, process, init: None })))
 }
 
 fn bind(process: &ProcessKey) -> io::Result<UnixDatagram> {

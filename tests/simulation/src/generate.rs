@@ -34,7 +34,11 @@ pub fn scenario(seed: u64) -> Scenario {
     for node in nodes.iter_mut().filter(|node| node.kind == Kind::Ours) {
         node.work.starts_in = dice.one_in(3).then(|| dice.span(ms(1), secs(20)));
     }
-    Scenario { seed, latency, found, nodes, script }
+    let mut scenario = Scenario { seed, latency, found, nodes, script };
+    if opted_in && dice.one_in(3) {
+        dice.add_witnesses(&mut scenario, timings.lease_duration);
+    }
+    scenario
 }
 
 /// The most by which clocks may differ: a lease on the fastest must outlast a forced stop on the slowest.
@@ -117,12 +121,43 @@ impl Dice {
             uptime: self.span(ms(1), secs(1_000_000)),
             may_watch: !self.one_in(8),
             pod: (ours && opted_in && !self.one_in(5)).then_some(pod),
+            container: Container::NotShown,
+            witness_of: None,
             release: if ours {
                 Release::Careful
             } else {
                 self.pick(&[Release::Careful, Release::FromMemory, Release::FromMemory, Release::BeforeWork])
             },
         }
+    }
+
+    /// Gives the pods containers and sidecars, the sidecars faults of their own, and the witnesses deaths to see.
+    fn add_witnesses(&mut self, scenario: &mut Scenario, lease: Duration) {
+        let (candidates, span) = (scenario.nodes.clone(), scenario.healed_at().max(lease));
+        for (main, node) in candidates.iter().enumerate() {
+            let Some(pod) = node.pod else { continue };
+            use Container::{NotShown, Own, Shared, UnderInit};
+            scenario.nodes[main].container = self.pick(&[Own, Own, Own, UnderInit, Shared, NotShown]);
+            let id = scenario.nodes.len();
+            scenario.nodes.push(Node {
+                restart: Some(self.span(ms(10), secs(10))),
+                may_watch: node.may_watch,
+                ..Node::witness(main, self.span(ms(1), lease))
+            });
+            // Another candidate in its network namespace may have only the socket to go by: see docs/safety.md.
+            let alone = candidates.iter().filter(|other| other.pod == Some(pod)).count() == 1;
+            for _ in 0..self.0.u32(1..=4) {
+                let act = match self.0.u32(..8) {
+                    0..3 if alone => Act::To(main, Incident::SlowDeath(self.span(ms(1), ms(500)))),
+                    0..4 => Act::To(main, Incident::Crash),
+                    4 if !alone => Act::To(main, Incident::ForgedDeath),
+                    4 | 5 => Act::To(id, self.incident(lease)),
+                    _ => Act::Network(Some(id), self.weather(lease)),
+                };
+                scenario.script.push((span * self.0.u32(..100) / 100, act));
+            }
+        }
+        scenario.script.sort_by_key(|(at, _)| *at);
     }
 
     fn found(&mut self) -> Found {

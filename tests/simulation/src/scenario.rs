@@ -76,6 +76,9 @@ pub struct Node {
     pub may_watch: bool,
     /// With a pod, the node has opted in to crash takeover.
     pub pod: Option<Pod>,
+    pub container: Container,
+    /// It is no candidate, but a witness in the pod of that node.
+    pub witness_of: Option<NodeId>,
     /// It matters only for client-go.
     pub release: Release,
 }
@@ -92,8 +95,14 @@ impl Node {
             uptime: Duration::ZERO,
             may_watch: true,
             pod: None,
+            container: Container::NotShown,
+            witness_of: None,
             release: Release::Careful,
         }
+    }
+
+    pub fn witness(of: NodeId, starts: Duration) -> Self {
+        Self { witness_of: Some(of), ..Self::ours(starts) }
     }
 
     pub fn client_go(starts: Duration) -> Self {
@@ -124,6 +133,19 @@ pub struct Pod {
     pub host: u8,
     pub boot: u8,
     pub netns: u8,
+}
+
+/// What a candidate with crash takeover shows to those beside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Container {
+    /// It is of an earlier release.
+    NotShown,
+    /// It is its container's PID 1.
+    Own,
+    /// That is an init, which exits with it.
+    UnderInit,
+    /// That outlives it, as with `shareProcessNamespace`.
+    Shared,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -185,7 +207,7 @@ impl Act {
             Self::Network(_, weather) => weather.lasting + weather.fate.delay(),
             Self::To(_, Incident::Freeze(span) | Incident::Orphan(span) | Incident::Unready(span))
             | Self::To(_, Incident::PreStop { sigterm_after: span } | Incident::GiveWay(span))
-            | Self::To(_, Incident::WatchMerges(span))
+            | Self::To(_, Incident::WatchMerges(span) | Incident::SlowDeath(span))
             | Self::Outsider(Edit::Churn(span)) => span,
             _ => Duration::ZERO,
         }
@@ -204,6 +226,10 @@ pub enum Incident {
     Crash,
     /// The wrapper is killed, and its command, which has inherited the socket, runs on for so long.
     Orphan(Duration),
+    /// A crash, after which work that lacks the socket takes so long to die. The restart waits for that.
+    SlowDeath(Duration),
+    /// Whoever observes its container is told that it is gone, and it is not.
+    ForgedDeath,
     Freeze(Duration),
     Unready(Duration),
     /// A signal that may be the image's way of saying stop.

@@ -41,6 +41,7 @@ fn plainer(scenario: &Scenario) -> Vec<Scenario> {
         vary(&|node| node.uptime = plain.uptime);
         vary(&|node| node.may_watch = true);
         vary(&|node| node.pod = None);
+        vary(&|node| node.container = plain.container);
         vary(&|node| node.release = plain.release);
     }
     for index in 0..scenario.script.len() {

@@ -50,6 +50,8 @@ fn cast(scenario: &Scenario) -> String {
             (node.release != plain.release).then(|| format!("releases {:?}", node.release)),
 (!node.may_watch).then(|| "may not watch".to_owned()),
             node.pod.map(|pod| format!("crash takeover in {pod:?}")),
+            (node.container != plain.container).then(|| format!("container {:?}", node.container)),
+            node.witness_of.map(|main| format!("witness beside {}", letter(main))),
         ];
         _ = writeln!(text, "{}: {}", letter(id), traits.into_iter().flatten().collect::<Vec<_>>().join(", "));
     }

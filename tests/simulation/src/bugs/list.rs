@@ -143,6 +143,17 @@ pub const BUGS: &[Bug] = &[
     bug("crash-loop-jumps-the-line", "machine/plan.rs", "provable(self.view.seen.record(), self.settings.proof.as_ref()).is_none()", "true"),
     bug("first-rest-is-fixed", "machine/takeover.rs", "head_start.extension(step.now)", "Duration::ZERO"),
     bug("no-crash-takeover", "machine/takeover.rs", "self.dead = Some(process)", "_ = process"),
+    bug("standby-rests-as-a-restart", "machine/takeover.rs", "self.contemporary.as_ref() != Some(&holder)", "true"),
+    bug("standby-goes-by-the-socket", "machine/container.rs", "role == Role::Witness || init.is_holder", "role == Role::Witness"),
+    // The witness.
+    bug("witness-goes-by-the-socket", "machine/container.rs", "role == Role::Candidate", "true"),
+    bug("witness-does-not-await-the-end", "machine/takeover.rs", "container.leaves_it_to_the_socket(settings.role)", "settings.role == Role::Witness || container.leaves_it_to_the_socket(settings.role)"),
+    bug("witness-believes-the-word", "machine/takeover.rs", "container.on_sighting(step, sighting, role)", "if sighting == Sighting::Gone { self.dead = Some(process.clone()) } container.on_sighting(step, sighting, role)"),
+    bug("one-death-counts-for-the-next", "machine/container.rs", "self.process == *process", "self.process == *process || self.gone_at().is_some()"),
+    bug("witness-stands", "machine/candidacy.rs", "self.role == Role::Witness", "false"),
+    bug("witness-is-not-dismissed", "machine/mod.rs", "step.act(Action::DismissWitnesses)", ""),
+    bug("witness-leaves-mid-release", "machine/closing.rs", "self.takeover.delays_the_exit(step, self.view.seen.record(), &self.settings)", "false"),
+    bug("lost-race-backs-off", "machine/takeover.rs", "if ours { mark.crashes } else { 0 }", "mark.crashes"),
     // Hiding behind an excuse.
     behind(Limit::Frozen, bug("short-freeze-puts-off-the-stop", "machine/term.rs", "step.now >= self.gone", "step.now > self.force + Duration::from_millis(1)")),
     behind(Limit::Orphan, bug(

@@ -66,7 +66,9 @@ impl Conduct {
         excuses: &mut Vec<Excuse>,
     ) -> Verdict {
         match fact {
-            Fact::Told { input: Input::Ready(ready), .. } => self.ready = *ready,
+            Fact::Told { input: Input::Ready(ready), .. } => {
+                self.ready = *ready && ledger.processes[pid].node.witness_of.is_none()
+            }
             Fact::Told { input: Input::Healthy, .. } => self.healthy = true,
             Fact::Told { input: Input::Settled, .. } => self.settling = false,
             Fact::Told { input: Input::Terminate(_), .. } => self.leaving_until = Duration::MAX,

@@ -121,7 +121,11 @@ impl Judge {
 
     pub fn finish(mut self, now: Duration) -> Report {
         // client-go cannot take every record that we can, so the promise needs one of ours.
-        let somebody_stands = self.ledger.processes.iter().any(|process| process.alive && process.is_ours());
+        let somebody_stands = self
+            .ledger
+            .processes
+            .iter()
+            .any(|process| process.alive && process.is_ours() && process.node.witness_of.is_none());
         if self.report.violation.is_none() && somebody_stands && !self.is_settled() {
             let detail = "no steady leader".to_owned();
             self.report.violation = Some(Violation { rule: Rule::LeaderAfterHealing, at: now, detail });

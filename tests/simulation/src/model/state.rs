@@ -297,7 +297,7 @@ impl State {
         // The first two share a host name, as a force-deleted pod and its replacement do.
         let site =
             Site { host: (id / 2).to_string().into(), boot_id: "boot".into(), netns_cookie: id as u64 };
-        let proof = Some(Proof { site, process: ProcessKey(name.to_string().into()) });
+        let proof = Some(Proof { site, process: ProcessKey(name.to_string().into()), init: None });
         let machine = Machine::new(Settings { proof, ..Settings::new(name.identity(), TIMINGS, id as u64) });
         (candidate.machine, candidate.starts) = (Some(machine), None);
         self.tell(id, Input::Ready(true));

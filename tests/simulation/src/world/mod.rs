@@ -3,6 +3,7 @@
 mod agenda;
 mod client_go;
 mod clock;
+mod kernel;
 mod network;
 pub mod outsider;
 mod process;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use kube_handover_proto::{
-    Action, Input, Instant, Machine, Now, ProcessKey, Proof, Reason, RequestId, Settings, Site, WatchEvent,
+    Action, Input, Instant, Machine, Now, Proof, Reason, RequestId, Role, Settings, WatchEvent,
 };
 
-use super::{World, agenda::Event, client_go::ClientGo};
+use super::{World, agenda::Event, client_go::ClientGo, kernel::Observers};
 use crate::{
     fact::{Change, Fact, Name, Pid},
     scenario::{EndedBy, Incident, Kind, Node, NodeId, ms},
@@ -43,10 +43,15 @@ pub struct Process {
     working: bool,
     forced: bool,
     /// The socket that it has bound, for as long as it or its work is there.
-    socket: Option<Proof>,
+    pub socket: Option<Proof>,
+    pub observers: Observers,
 }
 
 impl Process {
+    pub fn is_alive(&self) -> bool {
+        self.elector.is_some()
+    }
+
     pub fn alarm(&self) -> Option<Duration> {
         self.wake.map(|wake| wake.max(self.frozen_until))
     }
@@ -70,17 +75,12 @@ impl World<'_> {
         host.lives += 1;
         host.process = Some(pid);
         let name = Name { node: id, life: host.lives };
-        let socket = node.pod.map(|pod| Proof {
-            site: Site {
-                host: format!("host-{}", pod.host).into(),
-                boot_id: format!("boot-{}", pod.boot).into(),
-                netns_cookie: u64::from(pod.netns) + (host.pods << 8),
-            },
-            process: ProcessKey(name.to_string().into()),
-        });
+        let (clock, socket) = (host.clock, self.proof(name));
+        let role = if node.witness_of.is_some() { Role::Witness } else { Role::Candidate };
         let seed =
             fastrand::Rng::with_seed(self.scenario.seed ^ (id as u64) << 32 ^ u64::from(name.life)).u64(..);
         let settings = Settings {
+            role,
             proof: socket.clone(),
             reports_health: node.work.starts_in.is_some(),
             ..Settings::new(name.identity(), node.timings, seed)
@@ -89,7 +89,7 @@ impl World<'_> {
             Kind::Ours => Elector::Ours(Box::new(Machine::new(settings))),
             Kind::ClientGo => Elector::ClientGo(Box::new(ClientGo::new(settings, node.release))),
         };
-        self.witnesses.see(Fact::Started { pid, name, node, clock: host.clock });
+        self.witnesses.see(Fact::Started { pid, name, node, clock });
         self.processes.push(Process {
             name,
             frozen_until: Duration::ZERO,
@@ -100,6 +100,7 @@ impl World<'_> {
             working: false,
             forced: false,
             socket,
+            observers: Observers::default(),
         });
         self.tell(pid, Input::Ready(true), None);
     }
@@ -160,21 +161,25 @@ impl World<'_> {
             Action::Probe(key) if !self.is_bound(pid, &key) => {
                 self.agenda.add(now, Event::Tell(pid, Input::ProcessDead(key), None));
             }
+            Action::Observe(key, _) => self.observe(pid, key),
+            Action::DismissWitnesses => self.processes[pid].observers.dismissed = true,
             Action::Closed(_) => self.agenda.add(now + work.settles, Event::Tell(pid, Input::Settled, None)),
             Action::Finished => {
-                self.hosts[self.processes[pid].name.node].pods += 1;
+                let node = self.processes[pid].name.node;
+                self.hosts[node].pods += 1;
                 self.kill(pid, None);
+                self.stop_sidecars(node);
             }
             Action::Lost(_) | Action::Probe(_) | Action::Extend { .. } | Action::Notice(_) => {}
         }
     }
 
-    /// The kernel knows only the sockets of the asker's own boot and network namespace.
-    fn is_bound(&self, asker: Pid, key: &ProcessKey) -> bool {
-        let place = |proof: &Proof| (proof.site.boot_id.clone(), proof.site.netns_cookie);
-        let here = self.processes[asker].socket.as_ref().map(place);
-        let mut sockets = self.processes.iter().filter_map(|process| process.socket.as_ref());
-        sockets.any(|socket| socket.process == *key && Some(place(socket)) == here)
+    /// The kubelet does so once the pod's main container has exited.
+    fn stop_sidecars(&mut self, main: NodeId) {
+        let scenario = self.scenario;
+        for id in (0..scenario.nodes.len()).filter(|id| scenario.nodes[*id].witness_of == Some(main)) {
+            self.befall(id, Incident::Sigterm);
+        }
     }
 
     pub(super) fn report_health(&mut self, pid: Pid, term: u32) {
@@ -218,6 +223,17 @@ impl World<'_> {
         if std::mem::take(&mut self.processes[pid].working) {
             self.witnesses.see(Fact::WorkGone(pid));
         }
+        self.end_container(pid);
+    }
+
+    fn die_slowly(&mut self, pid: Pid, span: Duration) {
+        let (now, node) = (self.now(), self.processes[pid].name.node);
+        self.kill(pid, Some(span));
+        self.processes[pid].socket = None;
+        if let Some(delay) = self.node(pid).restart {
+            self.agenda.cancel(|event| matches!(event, Event::Start(id) if *id == node));
+            self.agenda.add(now + span + delay, Event::Start(node));
+        }
     }
 
     pub(super) fn befall(&mut self, node: NodeId, incident: Incident) {
@@ -243,6 +259,8 @@ impl World<'_> {
             Incident::GiveWay(span) => tell(Duration::ZERO, Input::GiveWay(span)),
             Incident::Crash => self.kill(pid, None),
             Incident::Orphan(span) => self.kill(pid, Some(span)),
+            Incident::SlowDeath(span) => self.die_slowly(pid, span),
+            Incident::ForgedDeath => self.report_end(pid),
             // A thaw that moved would change the order of the inputs that wait for it.
             Incident::Freeze(_) if self.processes[pid].frozen_until >= now && !now.is_zero() => {}
             Incident::Freeze(span) => {

@@ -42,12 +42,14 @@ fn the_samples_of_version_1_are_read_and_written() {
         boot_id: "6f1c0a52-3d7e-4b19-9a40-2c8e5d71b6f3".into(),
         netns_cookie: u64::MAX,
     };
-    let proof = Some(Proof { site, process: ProcessKey("9b2f6c1e".into()) });
+    let proof = Proof { site, process: ProcessKey("9b2f6c1e".into()), init: None };
+    let init = Some(kube_handover_proto::Init { inode: u64::MAX, is_holder: true });
+    is_stored_as(Mark { proof: Some(Proof { init, ..proof.clone() }), ..leading() }, sample!("term-init"));
     let full = Mark {
         state: MarkState::Draining,
         restores: 1,
         revision: Some("v1.4".into()),
-        proof,
+        proof: Some(proof),
         crashes: 3,
         ..leading()
     };

@@ -2,10 +2,10 @@
 
 use super::{succession::Writes, *};
 
-const RESTART: Duration = ms(500);
+pub const RESTART: Duration = ms(500);
 
 /// At a 180 s lease, each in a pod of its own, and `a` restarts.
-fn opted_in(count: u64) -> impl Strategy<Value = Scenario> {
+pub fn opted_in(count: u64) -> impl Strategy<Value = Scenario> {
     seeded(count).prop_map(|mut scenario| {
         for (id, node) in (0..).zip(&mut scenario.nodes) {
             node.pod = Some(Pod { host: id, boot: 0, netns: id });
@@ -14,8 +14,14 @@ fn opted_in(count: u64) -> impl Strategy<Value = Scenario> {
     })
 }
 
-fn waits_for_expiry(report: &Report) -> bool {
+pub fn waits_for_expiry(report: &Report) -> bool {
     report.terms[1].began > secs(180)
+}
+
+pub fn longest_gap(report: &Report) -> Duration {
+    let gaps =
+        report.terms.windows(2).map(|pair| pair[0].gone.map(|gone| pair[1].began.saturating_sub(gone)));
+    gaps.map(|gap| gap.unwrap_or(Duration::MAX)).max().unwrap_or(Duration::MAX)
 }
 
 proptest! {
@@ -52,6 +58,27 @@ proptest! {
         let scenario = Scenario { script: crashes.collect(), ..scenario };
         expect(&scenario, |report| report.terms.len() > 1);
         prop_assert!(Writes::of(&scenario, secs(0)..secs(60)) <= 2 * 60);
+    }
+
+    #[test]
+    fn a_standby_in_the_same_network_namespace_does_not_rest_as_the_restart_does(
+        scenario in opted_in(2), at in settled(), restart in millis(1..300),
+    ) {
+        // As hostNetwork pods on one node. Each crash befalls the leader, and both others can prove it.
+        let shared = |node: &mut Node| (node.pod, node.restart) = (Some(Pod::default()), Some(restart));
+        let scenario = (0..8).fold(scenario.with(A, shared).with(B, shared), |scenario, round| {
+            scenario.incident(at + secs(10) * round, [A, B][round as usize % 2], Incident::Crash)
+        });
+        expect(&scenario, |report| leaders(report) == [A, B, A, B, A, B, A, B, A] && longest_gap(report) < ms(270));
+    }
+
+    #[test]
+    fn a_standby_in_the_same_network_namespace_waits_for_the_whole_container(
+        scenario in opted_in(2), at in settled(), span in millis(1..3000),
+    ) {
+        let shared = |node: &mut Node| (node.pod, node.container) = (Some(Pod::default()), Container::Own);
+        let scenario = scenario.with(A, shared).with(B, shared).incident(at, A, Incident::SlowDeath(span));
+        expect(&scenario, |report| leaders(report) == [A, B] && gap(report) < ms(20));
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod neighbours;
 mod nomination;
 mod starting;
 mod succession;
+mod witness;
 
 use std::time::Duration;
 

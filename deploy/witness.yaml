@@ -1,0 +1,63 @@
+# run.yaml with crash takeover, and a sidecar that releases the Lease as soon as the worker's container is dead.
+# It needs Kubernetes 1.29 and Linux 5.14. Read "Crash takeover" in docs/safety.md first.
+# For a program that uses the library, add the same init container, and call `.crash_takeover(true)`.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: worker
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: { app: worker }
+  template:
+    metadata:
+      labels: { app: worker }
+    spec:
+      serviceAccountName: elector
+      terminationGracePeriodSeconds: 10
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: { type: RuntimeDefault }
+      initContainers:
+        - name: witness
+          image: kube-handover:0.1.0
+          restartPolicy: Always # A native sidecar: it starts before the worker, and is stopped after it.
+          args: [witness, --lease=worker]
+          resources:
+            requests: { cpu: 50m } # Set no CPU limit: it must not be throttled at the one moment that counts.
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+      containers:
+        - name: worker
+          image: my-worker:1
+          resources:
+            requests: { cpu: 50m } # Without a request, a busy node runs this pod last.
+          command:
+            - /kube-handover
+            - run
+            - --lease=worker
+            - --crash-takeover
+            - --lease-duration=180s
+            - --renew-deadline=120s
+            - --retry-period=3s
+            - --drain-timeout=7s # Leaves 3 s of the grace period for the release.
+            - --release-timeout=9s # What the grace period leaves after a usual stop.
+            - --http=:8080
+            - --
+            - /worker
+          ports:
+            - { name: probes, containerPort: 8080 }
+          readinessProbe:
+            httpGet: { path: /readyz, port: probes }
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: { path: /livez, port: probes }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
