@@ -13,7 +13,7 @@ spec:
     matchLabels: { app: worker }
   template:
     metadata:
-      labels: { app: worker }
+      labels: { app: worker, kube-handover/metrics: "true" } # For podmonitor.yaml.
     spec:
       serviceAccountName: elector
       terminationGracePeriodSeconds: 10
