@@ -12,7 +12,7 @@ use crate::cluster;
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The Lease that another container of this pod elects on, with crash takeover
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = crate::lease_name::parse)]
     lease: String,
 }
 
