@@ -135,10 +135,10 @@ async fn the_shipped_deployments_fit_the_restricted_profile() {
         0,
         &mut kubectl(
             &namespace,
-            "create --warnings-as-errors -f library.yaml -f run.yaml -f release-after.yaml",
+            "create --warnings-as-errors -f library.yaml -f run.yaml -f warm.yaml -f release-after.yaml",
         ),
     )
     .await;
-    assert_eq!(created.count("created"), 3);
+    assert_eq!(created.count("created"), 4);
     exits(1, &mut kubectl(&namespace, "create deployment unrestricted --image=i --warnings-as-errors")).await;
 }
