@@ -162,6 +162,17 @@ impl Election {
         self
     }
 
+    /// Makes the Service of this name, which has no selector and is in the Lease's namespace, reach only the leader.
+    ///
+    /// Once its hooks before the work have succeeded, the leader writes its address into the EndpointSlice
+    /// `NAME-ipv4` or `NAME-ipv6`. That is `$POD_IP`, or else the address of the pod `$POD_NAME`, which is by default
+    /// the host name. `kube-handover check --service` knows the rights that this needs. Trouble is logged as
+    /// [`Reason::ServiceTrouble`](crate::Reason::ServiceTrouble), and never ends a term.
+    pub fn service(mut self, name: impl Into<String>) -> Self {
+        self.lease.service = Some(name.into());
+        self
+    }
+
     /// Adds a hook, after those of its stage that were added before.
     pub fn hook(mut self, hook: Hook) -> Self {
         if hook.stage != Stage::BeforeWork {

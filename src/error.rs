@@ -84,6 +84,13 @@ pub(crate) enum Invalid {
          and '-', and start and end with a letter or digit"
     )]
     Namespace(String),
+    #[error(
+        "the Service name {0:?} is not valid: it must have 1 to 63 characters, only lowercase letters, digits \
+         and '-', and start and end with a letter or digit"
+    )]
+    ServiceName(String),
+    #[error("POD_IP {0:?} is not valid: it must be an IP address, or several with commas between them")]
+    PodIp(String),
     #[error("the {0} {1:?} is not valid: it must have 1 to 253 bytes, and no control characters")]
     Text(&'static str, String),
     #[error(

@@ -10,7 +10,7 @@ pub use crate::{
         leases::{Leases, RequestError, Selection},
     },
     error::with_causes,
-    names::{LeaseName, is_domain},
+    names::{LeaseName, is_domain, is_service_name},
     replica::probes::without_secrets,
 };
 
@@ -74,4 +74,14 @@ pub fn as_witness(mut election: Election) -> Election {
 /// For that long the candidate is not next in line, and takes a free Lease only if nobody else has.
 pub fn give_way(leadership: &Leadership, time: std::time::Duration) {
     leadership.lease.tell(Input::GiveWay(time));
+}
+
+/// After that long without a first term, the election ends as soon as another holder is seen to be at work.
+pub fn give_up_after(leadership: &Leadership, time: std::time::Duration) {
+    leadership.lease.tell(Input::GiveUpAfter(time));
+}
+
+/// Whether the election has ended as [`give_up_after`] asked.
+pub fn gave_up(leadership: &Leadership) -> bool {
+    futures::FutureExt::now_or_never(leadership.lease.shutdown.reason()) == Some(crate::Reason::GaveUp)
 }

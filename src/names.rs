@@ -61,6 +61,11 @@ pub fn is_domain(text: &str) -> bool {
     text.len() <= LONGEST_NAME && text.split('.').all(is_label)
 }
 
+/// Whether a Service can have this name.
+pub fn is_service_name(text: &str) -> bool {
+    text.len() <= LONGEST_NAMESPACE && is_label(text)
+}
+
 fn is_label(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use kube_handover::internals::{FENCE_SAYS, LeaseName, is_domain};
+use kube_handover_proto::route::{MANAGED_BY, MANAGER};
 
 use crate::{cluster, text};
 
@@ -94,6 +95,7 @@ spec:
 }
 
 /// Standbys have to write Leases. A dry run of that is judged, so that any candidate has a way to ask.
+/// They also have to empty the slice of `run --service` when nobody leads.
 fn rules(lease: &LeaseName, home: &str, account: &str, exceptions: &str) -> String {
     format!(
         r#"
@@ -112,8 +114,13 @@ fn rules(lease: &LeaseName, home: &str, account: &str, exceptions: &str) -> Stri
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/pod-name'][?0].orValue('')
     - name: holder
       expression: params.spec.?holderIdentity.orValue('')
+    - name: empties_our_slice
+      expression: >-
+        request.resource.group == 'discovery.k8s.io' && request.operation == 'UPDATE' &&
+        oldObject.metadata.?labels[?'{MANAGED_BY}'].orValue('') == '{MANAGER}' &&
+        (!has(object.endpoints) || object.endpoints == null || size(object.endpoints) == 0)
   validations:
-    - expression: variables.pod != '' && (variables.holder + '_').startsWith(variables.pod + '_')
+    - expression: variables.pod != '' && (variables.holder + '_').startsWith(variables.pod + '_') || variables.empties_our_slice
       reason: Forbidden
       message: "{FENCE_SAYS} this pod does not hold the Lease {lease}"
       messageExpression: >-

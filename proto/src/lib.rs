@@ -11,6 +11,7 @@ mod machine;
 mod message;
 mod reason;
 mod record;
+pub mod route;
 pub mod store;
 mod time;
 mod timings;

@@ -26,6 +26,8 @@ pub enum Input {
     Terminate(Reason),
     /// For so long a standby is not next in line, and takes a free Lease only if nobody else has. It ends no term.
     GiveWay(Duration),
+    /// After so long without a first term, the election ends as soon as another holder is seen to be at work.
+    GiveUpAfter(Duration),
     /// A second signal. It cuts a drain short, and leaves the release no more than its default time.
     Force,
     /// The work and the hooks before the release have stopped.
@@ -236,4 +238,6 @@ pub enum Notice {
     /// An acquisition may yet be applied, and could not be taken back.
     AcquisitionInDoubt,
     PreStopExpired,
+    /// The time of [`Input::GiveUpAfter`] is over, and this holder is at work.
+    GaveUp(Identity),
 }

@@ -50,6 +50,8 @@ reasons! {
     Releasing = "releasing",
     /// The election is over.
     Stopped = "stopped",
+    /// The candidate has waited as long as it was told to, and the holder is at work.
+    GaveUp = "gave_up",
 
     /// The term ends on a signal, or on the application's own shutdown.
     Shutdown = "shutdown",
@@ -135,6 +137,12 @@ reasons! {
     WatchFailed = "watch_failed",
     /// A warm controller's reconciler returned an error.
     ReconcileFailed = "reconcile_failed",
+    /// The Service now reaches this leader.
+    ServiceRouted = "service_routed",
+    /// No leader has served for a while, so the Service reaches nobody.
+    ServiceEmptied = "service_emptied",
+    /// The Service cannot be made to follow the leader. The election goes on.
+    ServiceTrouble = "service_trouble",
     /// Events cannot be created. The election goes on without them.
     EventsUnavailable = "events_unavailable",
     /// The elector's own task has ended.

@@ -12,6 +12,7 @@ mod plugin;
 mod pool;
 mod queue;
 mod response;
+mod route;
 mod upstream;
 mod watchers;
 

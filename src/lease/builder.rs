@@ -11,8 +11,12 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    CloseOnDrop, Lease, Snapshot, driver::Driver, events::Events, failed_terms, fenced, metadata,
+    CloseOnDrop, Lease, Snapshot,
+    driver::Driver,
+    events::Events,
+    failed_terms, fenced, metadata,
     requests::Requests,
+    route::{Destination, Route},
 };
 use crate::{
     ConfigError, Error, Reason,
@@ -55,6 +59,7 @@ pub(crate) struct LeaseBuilder {
     pub metadata: ObjectMeta,
     pub events: bool,
     pub fenced: bool,
+    pub service: Option<String>,
     pub offers_to_succeed: bool,
     pub role: Role,
     pub last_resort: LastResort,
@@ -87,6 +92,7 @@ impl LeaseBuilder {
             metadata: ObjectMeta::default(),
             events: true,
             fenced: false,
+            service: None,
             offers_to_succeed: true,
             role: Role::Candidate,
             last_resort: LastResort::default(),
@@ -109,7 +115,12 @@ impl LeaseBuilder {
             return Err(ConfigError(Invalid::NoTime("watchdog's limit".into())));
         }
         metadata::validate(&self.metadata)?;
+        self.destination()?;
         Ok(name)
+    }
+
+    fn destination(&self) -> Result<Option<Destination>, ConfigError> {
+        self.service.as_deref().map(|service| Destination::new(service, &self.namespace)).transpose()
     }
 
     /// Starts the driver, whose task ends with the last hook. `None` if the replica is shut down before it has
@@ -122,6 +133,7 @@ impl LeaseBuilder {
         ready: watch::Receiver<bool>,
     ) -> Result<Option<JoinHandle<Result<(), Error>>>, Error> {
         let (name, runtime) = (self.validate()?, backend.runtime(Thread::Elector).map_err(Error::Start)?);
+        let destination = self.destination()?;
         let Self { mut supervisor, lease, .. } = self;
         let (link, place) = match backend {
             Backend::Cluster(config) => {
@@ -151,6 +163,10 @@ impl LeaseBuilder {
         }
         if let Some(api) = api.clone().filter(|_| self.fenced && place.is_some()) {
             supervisor.hooks.insert(0, fenced::hook(api, runtime.clone()));
+        }
+        if let Some((destination, api)) = destination.zip(api.clone()).filter(|_| place.is_some()) {
+            let (lease, clock, timings) = (lease.0.clone(), supervisor.clock, supervisor.timings);
+            runtime.spawn(Route { destination, api, lease, clock, timings }.keep(identity.clone()));
         }
         let events = api.clone().filter(|_| self.events && place.is_some());
         let events =

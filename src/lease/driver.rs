@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     Error, Reason,
-    proto::{self, Action, Identity, Input, LONGEST_PLAUSIBLE_DURATION, Machine, Outcome, Record},
+    proto::{self, Action, Identity, Input, LONGEST_PLAUSIBLE_DURATION, Machine, Notice, Outcome, Record},
     runtime::crash,
     telemetry::{Continuity, Duty, Entry, Telemetry},
     term::{LastResort, Supervisor, TermState},
@@ -170,6 +170,10 @@ impl Driver {
                 return;
             }
             (Action::DismissWitnesses, _) => return crash::dismiss_witnesses(),
+            (Action::Notice(notice @ Notice::GaveUp(_)), _) => {
+                self.supervisor.shutdown.begin(Reason::GaveUp);
+                Entry::Machine(notice)
+            }
             (Action::Notice(notice), _) => Entry::Machine(notice),
             (Action::Finished, _) => {
                 self.requests.leave_to_finish();
@@ -215,13 +219,21 @@ impl Driver {
     fn publish(&mut self) {
         let proto::Summary { reason, record, free_at, abort_at, shutting_down, .. } = self.machine.summary();
         let holder = record.and_then(Record::holder).cloned();
+        let version = record.and_then(|record| record.version);
         let free_in = self.supervisor.clock.until(free_at);
         let expiry = tokio::time::Instant::now().checked_add(free_in).filter(|_| !free_in.is_zero());
         if let Some(term) = self.term() {
             term.abort_at.send_if_modified(|at| std::mem::replace(at, abort_at) != abort_at);
         }
         let last_term = self.last_term.clone();
-        self.lease.0.publish(Snapshot { reason, holder: holder.clone(), expiry, last_term, shutting_down });
+        self.lease.0.publish(Snapshot {
+            reason,
+            holder: holder.clone(),
+            version,
+            expiry,
+            last_term,
+            shutting_down,
+        });
         self.log_wait(reason, holder, free_in);
     }
 

@@ -7,6 +7,7 @@ mod failed_terms;
 mod fenced;
 mod metadata;
 mod requests;
+mod route;
 mod status;
 
 use std::sync::Arc;
@@ -18,7 +19,7 @@ pub use self::status::Status;
 use crate::{
     Reason,
     api::Upstream,
-    proto::{Identity, Input},
+    proto::{Identity, Input, Version},
     runtime::Shutdown,
     telemetry::Telemetry,
     term::TermState,
@@ -38,6 +39,7 @@ pub(crate) struct Lease {
 pub(crate) struct Snapshot {
     pub reason: Reason,
     pub holder: Option<Identity>,
+    pub version: Option<Version>,
     /// When another's Lease expires, if nobody renews it.
     pub expiry: Option<tokio::time::Instant>,
     /// The newest term, also once it is over.
@@ -48,7 +50,14 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     fn idle(reason: Reason) -> Self {
-        Self { reason, holder: None, expiry: None, last_term: None, shutting_down: reason == Reason::Stopped }
+        Self {
+            reason,
+            holder: None,
+            version: None,
+            expiry: None,
+            last_term: None,
+            shutting_down: reason == Reason::Stopped,
+        }
     }
 
     pub fn term(&self) -> Option<&Arc<TermState>> {

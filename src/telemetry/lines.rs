@@ -121,6 +121,14 @@ pub(super) fn write(lease: &str, me: &str, entry: Entry) {
                     "gave up releasing the Lease, which may name us: it is left to expire"
                 );
             }
+            Notice::GaveUp(holder) => {
+                line!(
+                    info,
+                    Reason::GaveUp,
+                    holder = holder.as_str(),
+                    "gave up waiting: the holder is at work"
+                )
+            }
             Notice::PreStopExpired => {
                 line!(warn, Reason::PreStopExpired, "no SIGTERM has followed prestop: standing again")
             }

@@ -1,6 +1,7 @@
 //! `check`: which permissions a candidate lacks, and the Role that grants them.
 
 mod fence;
+mod service;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,9 @@ pub struct Args {
     /// Ask only for what `release-after` needs
     #[arg(long)]
     release_after: bool,
+    /// Ask also for what `run --service` needs
+    #[arg(long, value_name = "NAME", value_parser = service::name, conflicts_with = "release_after")]
+    service: Option<String>,
 }
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
@@ -102,15 +106,6 @@ impl Permission {
         (self.verb != "create").then_some(lease)
     }
 
-    async fn is_granted(&self, leases: &Leases, lease: &str) -> anyhow::Result<bool> {
-        let Self { verb, group, resource, .. } = self;
-        let asked = json!({ "namespace": leases.namespace(), "verb": verb, "group": group, "resource": resource, "name": self.name(lease) });
-        let review = json!({ "spec": { "resourceAttributes": asked } });
-        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        let answer = leases.post(path, &review).await?;
-        answer["status"]["allowed"].as_bool().context("the cluster's answer is not an access review")
-    }
-
     fn rule(&self, lease: &str) -> String {
         let Self { verb, group, resource, .. } = self;
         let names = self.name(lease).map(|name| format!(" resourceNames: [{name:?}],")).unwrap_or_default();
@@ -118,16 +113,29 @@ impl Permission {
     }
 }
 
+async fn may(leases: &Leases, permission: &Permission, name: Option<&str>) -> anyhow::Result<bool> {
+    let Permission { verb, group, resource, .. } = permission;
+    let asked = json!({ "namespace": leases.namespace(), "verb": verb, "group": group, "resource": resource, "name": name });
+    let review = json!({ "spec": { "resourceAttributes": asked } });
+    let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let answer = leases.post(path, &review).await?;
+    answer["status"]["allowed"].as_bool().context("the cluster's answer is not an access review")
+}
+
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     let asker = cluster.as_oneself().leases(Some(&args.name))?;
     let impersonated = cluster.config()?.auth_info.impersonate.is_some_and(|user| !user.is_empty());
     let leases = cluster.leases(Some(&args.name))?;
     leases.check_namespace().await?;
+    let missing_for_service = match &args.service {
+        Some(name) => service::check(&leases, name, cluster.as_user.as_deref()).await?,
+        None => None,
+    };
 
     let mode = if args.release_after { Mode::ReleaseAfter } else { Mode::Run };
     let (mut rows, mut missing) = (Vec::new(), Vec::new());
     for permission in mode.permissions() {
-        let state = match permission.is_granted(&leases, &args.name).await? {
+        let state = match may(&leases, permission, permission.name(&args.name)).await? {
             true => "granted",
             false if permission.needed => {
                 missing.push(permission);
@@ -144,6 +152,9 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     }
     text::print_table(rows)?;
     if missing.is_empty() {
+        if let Some(missing) = missing_for_service {
+            bail!(missing);
+        }
         fence::check(&leases, &asker, &args.name, impersonated).await?;
         return Ok(ExitCode::SUCCESS);
     }

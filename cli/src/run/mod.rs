@@ -2,6 +2,7 @@
 
 mod action;
 mod health;
+mod job;
 mod supervisor;
 
 use std::{
@@ -71,6 +72,11 @@ pub struct Args {
     demote: Option<Action>,
     #[command(flatten)]
     health: health::Flags,
+    /// Make this Service, which has no selector, reach only the leader
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    #[command(flatten)]
+    job: job::Flags,
     /// Let the restarted container release for this one. Only if all work dies with the container
     #[arg(long)]
     crash_takeover: bool,
@@ -90,6 +96,8 @@ Examples:
   kube-handover run --lease worker --http :8080 --ready-url http://localhost:15021/healthz/ready -- ./worker
   kube-handover run --lease api --health-url http://localhost:9000/health -- ./api
   kube-handover run --lease api --ready-url http://localhost:9000/ready --promote http://localhost:9000/promote --demote http://localhost:9000/demote -- ./api
+  kube-handover run --lease web --service web -- ./server
+  kube-handover run --lease report --once --wait-timeout 0 -- ./report
   kube-handover run --lease worker --lease-duration 3m --renew-deadline 2m --drain-timeout 8s -- ./worker";
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
@@ -98,6 +106,11 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let election = args.election(cluster.config()?);
     election.validate()?;
     args.health.validate()?;
+    if args.job.once && args.promote.is_some() {
+        bail!(
+            "--once cannot be used with --promote, which starts COMMAND on every replica and keeps it running"
+        );
+    }
     args.command.check()?;
     for (flag, action) in [("--promote", &args.promote), ("--demote", &args.demote)] {
         if let Some(Action::Run(command)) = action {
@@ -106,13 +119,16 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     }
     let _probes = args.http.as_deref().map(|address| serve_probes(&election, address)).transpose()?;
 
+    let leadership = election.leadership();
+    args.job.limit_wait(&leadership);
     let (mut supervisor, election, work) = Supervisor::new(&args, signals, election)?;
     let elected = tokio::select! {
         biased;
         never = supervisor.serve() => match never {},
         elected = internals::work_dies_when_forced(election).run(move |term| work.run(term)) => elected,
     };
-    exit_code(supervisor.finish().await?, elected).map(ExitCode::from)
+    let ending = supervisor.finish().await?;
+    Ok(args.job.exit_code(&leadership, ending, exit_code(ending, elected)?).into())
 }
 
 impl Args {
@@ -123,6 +139,7 @@ impl Args {
         let mut election = Election::new(config, &self.lease);
         election = set(election, self.identity.clone(), Election::identity);
         election = set(election, self.revision.clone(), Election::revision);
+        election = set(election, self.service.clone(), Election::service);
         election = set(election, self.lease_duration, Election::lease_duration);
         election = set(election, self.renew_deadline, Election::renew_deadline);
         election = set(election, self.retry_period, Election::retry_period);

@@ -222,10 +222,17 @@ impl<'a> Supervisor<'a> {
                 && let Some(running) = running.take()
             {
                 asked |= self.shutdown.is_cancelled();
+                // After a freeze only the clock knows that a successor may have worked beside it.
+                asked |= self.args.job.once && self.term.as_ref().is_some_and(|term| !term.is_valid());
                 if !asked && !status.success() {
                     _ = running.send(Failure::Exited(process::exit_code(status)));
                 }
             }
+            self.ending = Ok(self.ending(asked));
+        }
+        if self.args.job.once && asked {
+            super::job::report_cut_short(self.term.as_ref().and_then(Term::end_reason));
+            self.shutdown.cancel();
             self.ending = Ok(self.ending(asked));
         }
         self.term = None;

@@ -171,3 +171,25 @@ async fn a_fence_that_is_enforced_during_a_term_is_reported_and_its_refusal_is_a
     let reported = async || leadership.stats().problems().find(|(reason, _)| *reason == Reason::FencedOut);
     eventually("the leader says that it is locked out", reported).await;
 }
+
+#[tokio::test]
+async fn a_standby_may_empty_the_slice_of_a_service_and_only_the_leader_may_fill_it() {
+    use crate::service::{Site, UNREADY, candidate_for};
+    let account = account().await;
+    account.user.set_rights("", "services", &["get"]).await;
+    account.user.set_rights("discovery.k8s.io", "endpointslices", &["get", "create", "patch"]).await;
+    let (site, a, b) = (Site(account.namespace.clone()), account.pod("a").await, account.pod("b").await);
+    site.service(json!({})).await;
+    account.install("--enforce").await;
+    let mut leader = candidate_for(LEASE, &a, "a", "10.1.0.1", "");
+    site.reaches("10.1.0.1").await;
+    let _standby = candidate_for(LEASE, &b, "b", "10.1.0.2", UNREADY);
+    assert!(leader.terminate().await.success());
+    site.is_emptied().await;
+
+    let path = format!("/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices/worker-ipv4", a.namespace());
+    let fill = json!({ "endpoints": [{ "addresses": ["10.1.0.1"] }] }).to_string().into_bytes();
+    let fill = http::Request::patch(path).header("content-type", "application/merge-patch+json").body(fill);
+    let refusal = a.client().request_text(fill.unwrap()).await.unwrap_err();
+    assert_contains(&refusal.to_string(), &["kube-handover fence:"]);
+}

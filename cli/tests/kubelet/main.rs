@@ -9,6 +9,7 @@ mod handover;
 mod judge;
 mod nginx;
 mod redis;
+mod service;
 mod sidecar;
 mod workload;
 
@@ -41,6 +42,7 @@ fn scenarios() -> Vec<Scenario> {
         all.push((format!("shipped-{manifest}"), Box::new(|name| handover::shipped(name, manifest))));
     }
     all.push(("adopt-go-operator".into(), Box::new(adoption::go_operator)));
+    all.push(("service".into(), Box::new(service::rollouts)));
     all.push(("nginx".into(), Box::new(nginx::rollouts)));
     all.push(("warm-redis".into(), Box::new(redis::handovers)));
     all.push(("no-proof-force-deleted".into(), Box::new(crash::force_deleted)));
@@ -84,12 +86,13 @@ fn boot_node() -> ExitCode {
         "/usr/lib/cni/bridge",
         "/bin/busybox",
         "/usr/sbin/ip",
+        "/usr/sbin/nft",
         "/usr/sbin/nginx",
         "/usr/bin/redis-server",
     ] {
         assert!(
             Path::new(program).exists(),
-            "{program} is missing: apt-get install containerd runc containernetworking-plugins busybox-static iproute2 nginx redis-server"
+            "{program} is missing: apt-get install containerd runc containernetworking-plugins busybox-static iproute2 nftables nginx redis-server"
         );
     }
     let kubelet = binary(Binary::ControllerManager).with_file_name("kubelet");

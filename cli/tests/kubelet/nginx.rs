@@ -22,7 +22,7 @@ const CONFIG: &str = "daemon off; pid /dev/shm/pid; events {}
 http {
   access_log off; client_body_temp_path /dev/shm; proxy_temp_path /dev/shm;
   fastcgi_temp_path /dev/shm; uwsgi_temp_path /dev/shm; scgi_temp_path /dev/shm;
-  server { listen 8000; root /dev/shm; limit_rate 20000; }
+  server { listen 8000; root /dev/shm; limit_rate 20000; location /health { return 200; } }
 }";
 
 /// The image's entry point. It becomes nginx, whose master and worker keep the judge's connection open.
@@ -34,14 +34,20 @@ pub fn entry_point() -> ExitCode {
     panic!("{}", Command::new("/nginx").args(["-e", "stderr", "-c", "/dev/shm/nginx.conf"]).exec())
 }
 
-/// On SIGQUIT nginx finishes its downloads, and on SIGTERM it cuts them off.
-pub fn rollouts(name: &str) -> String {
+/// deploy/run.yaml with nginx as its program, and further flags for `run`.
+pub fn app(name: &str, flags: &[&str]) -> App {
     let mut app = App::new(name, "run");
     let container = app.container();
     container.image = Some("my-nginx:1".into());
     let command = container.command.as_mut().unwrap();
-    command.insert(2, "--stop-signal=QUIT".into());
+    command.splice(2..2, ["--stop-signal=QUIT"].iter().chain(flags).map(|flag| flag.to_string()));
     *command.last_mut().unwrap() = "/start-nginx".into();
+    app
+}
+
+/// On SIGQUIT nginx finishes its downloads, and on SIGTERM it cuts them off.
+pub fn rollouts(name: &str) -> String {
+    let app = app(name, &[]);
     app.start();
 
     let (mut gaps, mut downloads) = (Vec::new(), 0);

@@ -50,7 +50,7 @@ nest_cgroups() {
   echo $((20 * 1024)) >"$(echo $root/*/"$cgroup"/cpu.shares)"
 }
 
-# With no kube-proxy, the `kubernetes` Service's address simply belongs to the node.
+# The `kubernetes` Service's address belongs to the node, so that no pod has to wait for kube-proxy.
 # Without a MAC address of its own, the bridge would take a new one whenever a pod comes or goes.
 make_network() {
   ip -batch - <<END
@@ -58,6 +58,7 @@ link set lo up
 address add 10.78.0.1/32 dev lo
 link add pods up address 02:77:00:00:00:01 type bridge
 address add $address/24 dev pods
+route add 10.78.0.0/24 dev pods
 END
   mkdir cni
   cat >cni/pods.conflist <<END
@@ -159,6 +160,9 @@ start_kubelet() {
   "imageGCHighThresholdPercent": 100, "localStorageCapacityIsolation": false, "evictionHard": { "memory.available": "1Mi" } }
 END
   daemon kubelet --config=kubelet.json --kubeconfig="$KUBECONFIG" --node-ip=$address
+  # The zeros keep it from changing the kernel's settings.
+  daemon kube-proxy --kubeconfig="$KUBECONFIG" --proxy-mode=nftables --oom-score-adj=0 --conntrack-max-per-core=0 \
+    --conntrack-tcp-timeout-{established,close-wait}=0
   await kubectl wait node/node --for=condition=Ready --timeout=5s
 }
 

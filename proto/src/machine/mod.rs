@@ -16,10 +16,12 @@ mod succession;
 mod takeover;
 mod term;
 mod view;
+mod wait_limit;
 mod watch;
 
 use std::sync::Arc;
 
+pub(crate) use self::step::doubled;
 use self::{
     attempts::Attempts,
     candidacy::Candidacy,
@@ -33,6 +35,7 @@ use self::{
     takeover::Takeover,
     term::Term,
     view::View,
+    wait_limit::WaitLimit,
     watch::Watch,
 };
 pub use self::{
@@ -115,6 +118,7 @@ pub struct Machine {
     succession: Succession,
     head_start: HeadStart,
     takeover: Takeover,
+    wait_limit: WaitLimit,
 
     serial: Serial,
     /// They keep two terms in a row apart for client-go, even on a wall clock that stands still.
@@ -168,6 +172,7 @@ impl Machine {
             succession: Succession::new(),
             head_start: HeadStart::default(),
             takeover: Takeover::default(),
+            wait_limit: WaitLimit::default(),
             serial: Serial::default(),
             acquire_times: Stamps::default(),
             claim: None,
@@ -189,6 +194,7 @@ impl Machine {
         self.on_input(&mut step, input);
         step.wake = None;
         self.enforce(&mut step);
+        self.drive_wait_limit(&mut step);
         self.drive_closing(&mut step);
         if self.phase == Phase::Finished {
             (self.reason, self.wake) = (Reason::Stopped, None);
@@ -249,6 +255,7 @@ impl Machine {
                 self.end_term(step, reason);
             }
             Input::GiveWay(span) => self.succession.give_way(step.now + span),
+            Input::GiveUpAfter(span) => self.wait_limit.at = Some(step.now + span),
             Input::Force => match &mut self.phase {
                 Phase::Working(term) => term.hurry(step.now),
                 Phase::Releasing(closing) => closing.hurry(),

@@ -156,6 +156,7 @@ impl Machine {
         let before = self.move_view(step, Seen::Present(record.clone()));
         let me = &self.settings.identity;
         self.holds.on_record(&before, &record, step.now, &self.settings.timings);
+        self.wait_limit.on_record(&before, &record);
         self.succession.on_record(before.record(), &record, me);
         self.head_start.on_record(step.now, before.record(), &record, self.watch.is_open());
         self.takeover.note_life(&before, &record, self.settings.proof.as_ref());

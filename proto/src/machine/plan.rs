@@ -165,6 +165,8 @@ impl Machine {
         let willing = self.settings.offers_to_succeed && alive && !self.watch.is_forbidden();
         // A container that has just crashed must not push a healthy standby out of line.
         let willing = willing && provable(self.view.seen.record(), self.settings.proof.as_ref()).is_none();
+        // One that may give up would leave its entry behind.
+        let willing = willing && self.wait_limit.at.is_none();
         let held_by_one_of_ours =
             |record: &&Record| record.holder().is_some() && record.current_mark().is_some();
         let term = self.view.seen.record().filter(held_by_one_of_ours).filter(|_| willing);

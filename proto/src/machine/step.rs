@@ -50,6 +50,6 @@ impl<'a> Step<'a> {
 }
 
 /// `first`, doubled `times` times, up to `limit`.
-pub(super) fn doubled(first: Duration, times: u32, limit: Duration) -> Duration {
+pub(crate) fn doubled(first: Duration, times: u32, limit: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(times)).min(limit)
 }

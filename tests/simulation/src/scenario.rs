@@ -208,6 +208,7 @@ impl Act {
             Self::To(_, Incident::Freeze(span) | Incident::Orphan(span) | Incident::Unready(span))
             | Self::To(_, Incident::PreStop { sigterm_after: span } | Incident::GiveWay(span))
             | Self::To(_, Incident::WatchMerges(span) | Incident::SlowDeath(span))
+            | Self::To(_, Incident::GiveUpAfter(span))
             | Self::Outsider(Edit::Churn(span)) => span,
             _ => Duration::ZERO,
         }
@@ -234,6 +235,8 @@ pub enum Incident {
     Unready(Duration),
     /// A signal that may be the image's way of saying stop.
     GiveWay(Duration),
+    /// It is a job, which waits only so long for a holder that is at work.
+    GiveUpAfter(Duration),
     WallStep {
         seconds: i64,
     },

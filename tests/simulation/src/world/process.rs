@@ -257,6 +257,7 @@ impl World<'_> {
                 tell(span, Input::Ready(true));
             }
             Incident::GiveWay(span) => tell(Duration::ZERO, Input::GiveWay(span)),
+            Incident::GiveUpAfter(span) => tell(Duration::ZERO, Input::GiveUpAfter(span)),
             Incident::Crash => self.kill(pid, None),
             Incident::Orphan(span) => self.kill(pid, Some(span)),
             Incident::SlowDeath(span) => self.die_slowly(pid, span),

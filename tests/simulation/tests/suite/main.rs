@@ -6,6 +6,7 @@ mod excuses;
 mod formats;
 mod model;
 mod promises;
+mod route;
 mod timings;
 
 use std::time::Duration;

@@ -4,6 +4,7 @@ mod crash;
 mod endings;
 mod faults;
 mod handovers;
+mod jobs;
 mod neighbours;
 mod nomination;
 mod starting;
@@ -55,7 +56,7 @@ impl Deeds {
 }
 
 /// The same cases in every run, so that a failure can be seen again.
-fn cases(cases: u32) -> ProptestConfig {
+pub fn cases(cases: u32) -> ProptestConfig {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
     ProptestConfig {
         cases,

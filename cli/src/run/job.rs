@@ -1,0 +1,52 @@
+//! A COMMAND that is to be done, and not kept running: `--wait-timeout` and `--once`.
+
+use std::time::Duration;
+
+use kube_handover::{Leadership, Reason, internals};
+
+use super::supervisor::Ending;
+use crate::duration;
+
+/// `EX_TEMPFAIL` of sysexits.h.
+const GAVE_UP: u8 = 75;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    /// Exit 75 if another holder is still at work after this long. 0 runs COMMAND only if nobody else is at work
+    #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
+    wait_timeout: Option<Duration>,
+    /// Never start COMMAND a second time, and fail unless it has run to its own end
+    #[arg(long)]
+    pub once: bool,
+}
+
+impl Flags {
+    pub fn limit_wait(&self, leadership: &Leadership) {
+        self.wait_timeout.into_iter().for_each(|time| internals::give_up_after(leadership, time));
+    }
+
+    /// `code` is what it would be for a program that is kept running, for which a requested stop is a success.
+    pub fn exit_code(&self, leadership: &Leadership, ending: Option<Ending>, code: u8) -> u8 {
+        match ending {
+            Some(Ending::ByItself(_)) => code,
+            _ if internals::gave_up(leadership) => GAVE_UP,
+            _ if !self.once => code,
+            Some(_) => code.max(1),
+            None => {
+                report_cut_short(None);
+                code.max(1)
+            }
+        }
+    }
+}
+
+/// Without a `cause`, it was asked to stop before the term had heard of that, or had begun.
+pub fn report_cut_short(cause: Option<Reason>) {
+    let cause = cause.unwrap_or(Reason::Shutdown).as_str();
+    tracing::error!(
+        reason = "cut_short",
+        cause,
+        "the command has not run to its end, and --once makes that a failure"
+    );
+}

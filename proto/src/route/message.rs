@@ -1,0 +1,93 @@
+//! What goes into the router, and what comes out.
+
+use std::{net::IpAddr, time::Duration};
+
+use serde_json::Value;
+
+use super::{Family, Flaw};
+use crate::{Failure, Identity, Instant, Version};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub service: String,
+    pub identity: Identity,
+    /// They come before the pod's own.
+    pub addresses: Vec<IpAddr>,
+    /// Whether there is a pod to ask for.
+    pub has_pod: bool,
+    pub retry_period: Duration,
+}
+
+/// The election, as this candidate sees it at this very moment.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub holder: Option<Identity>,
+    /// The Lease's version, if its holder has been silent for the whole duration.
+    pub expired: Option<Version>,
+    /// Our own term, if it is valid.
+    pub term: Option<Lead>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Lead {
+    pub token: Version,
+    pub stage: Stage,
+    /// When its last applied write of the Lease was sent.
+    pub renewed: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Starting,
+    Serving,
+    Draining,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Object {
+    Service,
+    Pod,
+    Lease,
+    Slice(Family),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    Get(Object),
+    /// A server-side apply.
+    Create(Family, Value),
+    /// A merge patch.
+    Patch(Family, Value),
+}
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Found(Value),
+    NotFound,
+    Conflict,
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    Send(Call),
+    /// Until then, or until the election changes.
+    Wait(Instant),
+}
+
+/// Something to log. Trouble is told once, until it changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    Routed(Family, IpAddr),
+    Emptied(Family),
+    Flawed(Flaw),
+    /// The slice of our name is managed by this other controller.
+    Taken(Family, String),
+    Failed(Attempt, Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Attempt {
+    Read(Object),
+    Write(Family),
+}

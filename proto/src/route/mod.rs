@@ -1,0 +1,318 @@
+//! A Service that reaches only the leader: when its EndpointSlices are read, written and emptied.
+//!
+//! A route cannot go back to an old leader. An address is only ever written by a patch of one version of the slice,
+//! made while the term is valid. That version was therefore read before any later term began, and is gone once a
+//! later term has written the slice, or anyone has deleted it.
+
+mod message;
+mod objects;
+mod slice;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use serde_json::Value;
+
+pub use self::{
+    message::*,
+    objects::{Family, Flaw, Service},
+    slice::{MANAGED_BY, MANAGER},
+};
+use self::{objects::Place, slice::Slice};
+use crate::{Identity, Instant, Reason, Record, Version, machine::doubled};
+
+/// A slice whose term is over is left alone for this long. kube-proxy applies one change at once and makes the
+/// next wait, so to empty it just before a successor writes would lengthen the gap.
+pub const GRACE: Duration = Duration::from_secs(3);
+/// After a change of leader, by when the new one has usually written. The pauses double from here.
+const FIRST_LOOK: Duration = Duration::from_millis(200);
+/// For a standby that has seen the leader's write, and needs only its version.
+const RAREST_LOOK: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Debug, Default)]
+enum Seen {
+    #[default]
+    Nothing,
+    Absent,
+    Present(Slice),
+}
+
+#[derive(Clone, Debug, Default)]
+struct Slot {
+    seen: Seen,
+    /// Writes in a row.
+    failures: u32,
+    retry_at: Instant,
+}
+
+/// What makes a candidate look again soon: the holder, whether it has expired, and our own term.
+type Outline = (Option<Identity>, bool, Option<(Version, Stage)>);
+
+/// One candidate's part. It makes one call at a time, and a call may be given up without an answer.
+#[derive(Clone, Debug)]
+pub struct Router {
+    settings: Settings,
+    service: Option<Service>,
+    place: Place,
+    /// One for each family that the Service has had.
+    slots: BTreeMap<Family, Slot>,
+    outline: Outline,
+    unread: VecDeque<Object>,
+    last_look: Option<Instant>,
+    /// Since the outline changed.
+    looks: u32,
+    throttled_until: Instant,
+    told_flaw: Option<Flaw>,
+    told_failures: BTreeMap<Attempt, Reason>,
+    news: Vec<News>,
+}
+
+impl Router {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            place: Place { given: settings.addresses.clone(), pod: None },
+            settings,
+            service: None,
+            slots: BTreeMap::new(),
+            outline: Outline::default(),
+            unread: VecDeque::new(),
+            last_look: None,
+            looks: 0,
+            throttled_until: Instant::default(),
+            told_flaw: None,
+            told_failures: BTreeMap::new(),
+            news: Vec::new(),
+        }
+    }
+
+    pub fn take_news(&mut self) -> Vec<News> {
+        std::mem::take(&mut self.news)
+    }
+
+    /// `standing` must be no older than the last answer.
+    pub fn next(&mut self, now: Instant, standing: &Standing) -> Next {
+        self.follow(now, standing);
+        if now < self.throttled_until {
+            return Next::Wait(self.throttled_until);
+        }
+        let look_at = self.last_look.map_or(now, |last| last + self.pause(standing));
+        let mut wake = look_at;
+        for (family, slot) in &self.slots {
+            match self.duty(*family, slot, standing) {
+                Some((due, call)) if due.max(slot.retry_at) <= now => return Next::Send(call),
+                Some((due, _)) => wake = wake.min(due.max(slot.retry_at)),
+                None => {}
+            }
+        }
+        if self.unread.is_empty() && look_at <= now {
+            (self.last_look, self.looks) = (Some(now), self.looks.saturating_add(1));
+            self.unread.push_back(Object::Service);
+        }
+        self.unread.front().map_or(Next::Wait(wake), |object| Next::Send(Call::Get(*object)))
+    }
+
+    pub fn on_answer(&mut self, now: Instant, standing: &Standing, call: Call, answer: Answer) {
+        let attempt = match call {
+            Call::Get(object) => Attempt::Read(object),
+            Call::Create(family, _) | Call::Patch(family, _) => Attempt::Write(family),
+        };
+        if let Answer::Failed(failure) = &answer {
+            self.throttled_until = now + failure.retry_after.unwrap_or_default().min(RAREST_LOOK);
+            if self.told_failures.insert(attempt, failure.reason) != Some(failure.reason) {
+                self.news.push(News::Failed(attempt, failure.clone()));
+            }
+        } else {
+            self.told_failures.remove(&attempt);
+        }
+        match call {
+            Call::Get(object) => self.on_read(now, standing, object, answer),
+            Call::Create(family, _) => self.on_written(now, family, None, answer),
+            Call::Patch(family, patch) => self.on_written(now, family, Some(patch), answer),
+        }
+    }
+
+    fn follow(&mut self, now: Instant, standing: &Standing) {
+        let term = standing.term.map(|term| (term.token, term.stage));
+        let outline = (standing.holder.clone(), standing.expired.is_some(), term);
+        if self.outline != outline {
+            (self.outline, self.looks) = (outline, 0);
+            self.last_look = self.last_look.map(|_| now);
+            self.slots.values_mut().for_each(|slot| (slot.failures, slot.retry_at) = (0, now));
+        }
+        let holder = standing.holder.as_ref().filter(|_| standing.expired.is_none());
+        for slice in slices(&mut self.slots) {
+            let abandoned = is_abandoned(slice, &self.settings.identity, standing, holder);
+            slice.abandoned_since = abandoned.then(|| slice.abandoned_since.unwrap_or(now));
+            slice.condemned &= abandoned;
+        }
+    }
+
+    /// From one look to the next.
+    fn pause(&self, standing: &Standing) -> Duration {
+        let holder = standing.holder.as_ref().map(Identity::as_str);
+        let is_routed =
+            |slot: &Slot| matches!(&slot.seen, Seen::Present(it) if !it.is_empty() && it.holder() == holder);
+        let calm = standing.term.is_none() && self.told_flaw.is_none() && self.slots.values().any(is_routed);
+        doubled(FIRST_LOOK, self.looks, if calm { RAREST_LOOK } else { self.settings.retry_period })
+    }
+
+    /// What has to be done about one slice, and from when.
+    fn duty(&self, family: Family, slot: &Slot, standing: &Standing) -> Option<(Instant, Call)> {
+        let (at_once, Settings { service: name, identity, .. }) = (Instant::default(), &self.settings);
+        let service =
+            self.service.as_ref().filter(|it| it.flaw().is_none() && it.families().contains(&family));
+        let term = standing.term.filter(|term| term.stage != Stage::Draining);
+        let wanted = service.zip(term).and_then(|(service, term)| {
+            Some((service, term, slice::routed(name, service, &self.place, family, (identity, term.token))?))
+        });
+        match (&slot.seen, wanted) {
+            (Seen::Absent, Some((service, ..))) => {
+                Some((at_once, Call::Create(family, slice::blank(name, service, family))))
+            }
+            (Seen::Nothing | Seen::Absent, _) => None,
+            (Seen::Present(slice), _) if slice.stranger().is_some() => None,
+            (Seen::Present(slice), Some((_, term, content))) if term.stage == Stage::Serving => {
+                // A greater token is a successor's that we have not heard of, or came out of a backup. Only in the
+                // second case can we renew after seeing it.
+                let outranked = slice.token() > Some(term.token) && term.renewed <= slice.seen;
+                (!outranked && !slice.shows(&content))
+                    .then(|| (at_once, Call::Patch(family, slice.patch(content))))
+            }
+            (Seen::Present(slice), _) if slice.condemned => {
+                Some((at_once, Call::Patch(family, slice.patch(slice::emptied(self.service.as_ref())))))
+            }
+            // Our view of the Lease can be older than the slice, so it is not enough.
+            (Seen::Present(slice), _) => Some((slice.abandoned_since? + GRACE, Call::Get(Object::Lease))),
+        }
+    }
+
+    fn on_read(&mut self, now: Instant, standing: &Standing, object: Object, answer: Answer) {
+        self.unread.retain(|unread| *unread != object);
+        let found = match answer {
+            Answer::Found(json) => Some(json),
+            Answer::NotFound => None,
+            Answer::Conflict | Answer::Failed(_) => {
+                match object {
+                    Object::Service => self.plan_reads(),
+                    Object::Pod => self.tell_flaw(),
+                    Object::Lease => self.on_lease(now, standing, None),
+                    Object::Slice(_) => {}
+                }
+                return;
+            }
+        };
+        match object {
+            Object::Service => {
+                self.service = found.map(Service);
+                for family in self.service.iter().flat_map(Service::families) {
+                    self.slots.entry(family).or_default();
+                }
+                self.plan_reads();
+                if self.service.is_none() || !self.unread.contains(&Object::Pod) {
+                    self.tell(self.service.as_ref().map_or(Some(Flaw::Missing), |it| self.flaw(it)));
+                }
+            }
+            Object::Pod => {
+                self.place.pod = found;
+                self.tell_flaw();
+            }
+            Object::Lease => {
+                let record = found.map_or(Ok(Record::default()), Record::from_stored_json);
+                self.on_lease(now, standing, record.ok());
+            }
+            Object::Slice(family) => self.on_slice(now, family, found),
+        }
+    }
+
+    /// The pod comes before the slices, so that a first write has all that it needs.
+    fn plan_reads(&mut self) {
+        let pod = (self.settings.has_pod && !self.place.is_complete()).then_some(Object::Pod);
+        self.unread.extend(pod.into_iter().chain(self.slots.keys().copied().map(Object::Slice)));
+    }
+
+    fn on_slice(&mut self, now: Instant, family: Family, found: Option<Value>) {
+        let seen = &mut self.slots.entry(family).or_default().seen;
+        let Some(slice) = found.map(|json| Slice::new(json, now)) else { return *seen = Seen::Absent };
+        if !matches!(seen, Seen::Present(old) if old.version() == slice.version()) {
+            self.news.extend(slice.stranger().map(|manager| News::Taken(family, manager.to_owned())));
+            *seen = Seen::Present(slice);
+        }
+    }
+
+    /// `lease` was read after each slice that we know. It is `None` if it could not be.
+    fn on_lease(&mut self, now: Instant, standing: &Standing, lease: Option<Record>) {
+        let overdue = |slice: &&mut Slice| slice.abandoned_since.is_some_and(|since| since + GRACE <= now);
+        for slice in slices(&mut self.slots).filter(overdue) {
+            slice.condemned = lease.as_ref().is_some_and(|lease| {
+                let holder = lease.holder().filter(|_| lease.version != standing.expired);
+                is_abandoned(slice, &self.settings.identity, standing, holder)
+            });
+            slice.abandoned_since = Some(now);
+        }
+    }
+
+    fn on_written(&mut self, now: Instant, family: Family, patch: Option<Value>, answer: Answer) {
+        let slot = self.slots.entry(family).or_default();
+        match (answer, patch) {
+            (Answer::Found(json), None) => slot.seen = Seen::Present(Slice::new(json, now)),
+            (Answer::Found(json), Some(mut content)) => {
+                content["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
+                let address = content["endpoints"][0]["addresses"][0].as_str().and_then(|it| it.parse().ok());
+                self.news
+                    .push(address.map_or(News::Emptied(family), |address| News::Routed(family, address)));
+                let mut slice = Slice::new(json, now);
+                slice.made_from = Some(content);
+                *slot = Slot { seen: Seen::Present(slice), ..Slot::default() };
+            }
+            (refusal, _) => {
+                let pause = |times| doubled(FIRST_RETRY, times, self.settings.retry_period);
+                slot.retry_at = now + slot.failures.checked_sub(1).map_or(Duration::ZERO, pause);
+                slot.failures = slot.failures.saturating_add(1);
+                if !matches!(refusal, Answer::Failed(_)) {
+                    slot.seen = Seen::Nothing;
+                    self.unread.push_front(Object::Slice(family));
+                }
+            }
+        }
+    }
+
+    fn flaw(&self, service: &Service) -> Option<Flaw> {
+        let reachable = service.families().into_iter().any(|family| self.place.address(family).is_some());
+        let flaw = service.flaw().or((!reachable).then_some(Flaw::NoAddress));
+        flaw.or_else(|| service.ports(&self.place).find_map(Result::err))
+    }
+
+    fn tell_flaw(&mut self) {
+        if let Some(service) = &self.service {
+            self.tell(self.flaw(service));
+        }
+    }
+
+    fn tell(&mut self, flaw: Option<Flaw>) {
+        // The kubelet reports a new pod's address a moment after it has started the containers.
+        let early = flaw == Some(Flaw::NoAddress) && self.place.pod.is_some() && !self.place.is_complete();
+        if self.told_flaw != flaw && !(early && self.outline.2.is_none()) {
+            self.news.extend(flaw.clone().map(News::Flawed));
+            self.told_flaw = flaw;
+        }
+    }
+}
+
+fn slices(slots: &mut BTreeMap<Family, Slot>) -> impl Iterator<Item = &mut Slice> {
+    slots.values_mut().filter_map(|slot| match &mut slot.seen {
+        Seen::Present(slice) => Some(slice),
+        Seen::Nothing | Seen::Absent => None,
+    })
+}
+
+/// Whether it sends traffic to a term that is over, given who is alive and holds the Lease.
+fn is_abandoned(slice: &Slice, me: &Identity, standing: &Standing, holder: Option<&Identity>) -> bool {
+    let is_ours = standing.term.is_some_and(|term| Some(term.token) == slice.token());
+    // One that has been stripped of its annotations is the holder's to repair.
+    let is_holders =
+        holder.is_some_and(|holder| holder != me && slice.holder().is_none_or(|it| it == holder.as_str()));
+    !(slice.is_empty() || is_ours || is_holders)
+}

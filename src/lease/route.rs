@@ -1,0 +1,180 @@
+//! Feeds the router of a Service that follows the leader, and makes its calls. It decides nothing.
+
+use std::{env, net::IpAddr, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{Lease, Snapshot};
+use crate::{
+    ConfigError, Reason,
+    api::LeaseApi,
+    error::Invalid,
+    names::{host_name, is_domain, is_service_name},
+    proto::{
+        Failure, Identity, Instant, Timings, Version,
+        route::{Answer, Attempt, Lead, News, Next, Object, Router, Settings, Stage, Standing},
+    },
+    runtime::Clock,
+    telemetry::Entry,
+};
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+
+/// A Service, and what the environment says of this pod.
+pub(super) struct Destination {
+    service: String,
+    pod: Option<String>,
+    addresses: Vec<IpAddr>,
+}
+
+impl Destination {
+    pub fn new(service: &str, namespace: &str) -> Result<Self, ConfigError> {
+        if !is_service_name(service) {
+            return Err(ConfigError(Invalid::ServiceName(service.to_owned())));
+        }
+        let variable =
+            |name| Some(env::var_os(name)?.to_string_lossy().into_owned()).filter(|it| !it.is_empty());
+        // The downward API joins `status.podIPs` with commas.
+        let parse = |list: String| {
+            let addresses: Result<_, _> = list.split(',').map(|address| address.trim().parse()).collect();
+            addresses.map_err(|_| ConfigError(Invalid::PodIp(list)))
+        };
+        // A pod of our name in another namespace is somebody else.
+        let is_at_home = variable("POD_NAMESPACE").is_none_or(|own| own == namespace);
+        let pod = variable("POD_NAME").unwrap_or_else(host_name);
+        Ok(Self {
+            service: service.to_owned(),
+            pod: Some(pod).filter(|pod| is_at_home && is_domain(pod)),
+            addresses: variable("POD_IP").map(parse).transpose()?.unwrap_or_default(),
+        })
+    }
+}
+
+pub(super) struct Route {
+    pub destination: Destination,
+    pub api: LeaseApi,
+    pub lease: Arc<Lease>,
+    pub clock: Clock,
+    pub timings: Timings,
+}
+
+impl Route {
+    /// Ends with the election.
+    pub async fn keep(self, identity: Identity) {
+        let mut router = Router::new(Settings {
+            service: self.destination.service.clone(),
+            addresses: self.destination.addresses.clone(),
+            has_pod: self.destination.pod.is_some(),
+            retry_period: self.timings.retry_period,
+            identity,
+        });
+        let mut snapshot = self.lease.snapshot.subscribe();
+        while snapshot.borrow_and_update().reason != Reason::Stopped {
+            let standing = self.standing();
+            let served = standing.term.filter(|term| term.stage != Stage::Starting).map(|term| term.token);
+            let next = router.next(self.clock.instant(), &standing);
+            tokio::select! {
+                biased;
+                // No read that hangs may hold up the write of a handover.
+                () = new_term_serves(self.lease.snapshot.subscribe(), served) => {}
+                () = self.perform(next, &mut router, &mut snapshot) => {}
+            }
+            router.take_news().into_iter().for_each(|news| self.log(news));
+        }
+    }
+
+    async fn perform(&self, next: Next, router: &mut Router, snapshot: &mut watch::Receiver<Snapshot>) {
+        match next {
+            Next::Wait(until) => {
+                let expires_in =
+                    super::Status::of(&snapshot.borrow()).expires_in().filter(|it| !it.is_zero());
+                let pause = self.clock.until(until).min(expires_in.unwrap_or(Duration::MAX));
+                tokio::select! {
+                    _ = snapshot.changed() => {}
+                    () = sleep(pause) => {}
+                }
+            }
+            Next::Send(call) => {
+                let Destination { service, pod, .. } = &self.destination;
+                let calling = self.api.route(service, pod.as_deref().unwrap_or_default(), &call);
+                let silent =
+                    |_| Failure::new(Reason::ApiError, &format!("no answer within {LONGEST_SILENCE:?}"));
+                let answer = timeout(LONGEST_SILENCE, calling).await.map_err(silent).flatten();
+                let answer = answer.unwrap_or_else(Answer::Failed);
+                router.on_answer(self.clock.instant(), &self.standing(), call, answer);
+            }
+        }
+    }
+
+    fn standing(&self) -> Standing {
+        let snapshot = self.lease.snapshot.borrow().clone();
+        let term = snapshot.term().filter(|term| term.is_valid()).map(|term| {
+            let stage = match (term.stopping.is_cancelled(), term.healthy.is_cancelled()) {
+                (true, _) => Stage::Draining,
+                (false, true) => Stage::Serving,
+                (false, false) => Stage::Starting,
+            };
+            let valid_until = self.clock.instant() + term.time_left();
+            let renewed = Instant(valid_until.0.saturating_sub(self.timings.validity()));
+            Lead { token: term.token, stage, renewed }
+        });
+        let has_expired = snapshot.expiry.is_none_or(|expiry| expiry <= tokio::time::Instant::now());
+        Standing { expired: snapshot.version.filter(|_| has_expired), holder: snapshot.holder, term }
+    }
+
+    fn log(&self, news: News) {
+        let Destination { service, pod, .. } = &self.destination;
+        let trouble =
+            |why: String| Entry::Warning(Reason::ServiceTrouble, format!("the Service {service}: {why}"));
+        self.lease.telemetry.record(match news {
+            News::Routed(_, address) => {
+                Entry::Note(Reason::ServiceRouted, format!("the Service {service} now reaches {address}"))
+            }
+            News::Emptied(family) => Entry::Note(
+                Reason::ServiceEmptied,
+                format!("no leader serves: emptied the EndpointSlice {}", family.slice_of(service)),
+            ),
+            News::Flawed(flaw) => trouble(flaw.to_string()),
+            News::Taken(family, manager) => trouble(format!(
+                "the EndpointSlice {} is managed by {manager:?}, and is left alone",
+                family.slice_of(service)
+            )),
+            News::Failed(attempt, failure) => {
+                let what = match attempt {
+                    Attempt::Read(Object::Service) => "read it".into(),
+                    Attempt::Read(Object::Pod) => {
+                        format!("read the pod {}", pod.as_deref().unwrap_or_default())
+                    }
+                    Attempt::Read(Object::Lease) => "read the Lease".into(),
+                    Attempt::Read(Object::Slice(it)) => {
+                        format!("read the EndpointSlice {}", it.slice_of(service))
+                    }
+                    Attempt::Write(it) => format!("write the EndpointSlice {}", it.slice_of(service)),
+                };
+                let remedy = match failure.reason {
+                    Reason::Forbidden => "`kube-handover check --service` prints the Role",
+                    _ => "will try again",
+                };
+                trouble(format!("cannot {what} ({remedy}): {failure}"))
+            }
+        });
+    }
+}
+
+/// Resolves once a term other than `served` is healthy.
+async fn new_term_serves(mut snapshot: watch::Receiver<Snapshot>, served: Option<Version>) {
+    loop {
+        let term = snapshot.borrow_and_update().term().filter(|term| Some(term.token) != served).cloned();
+        if let Some(term) = term
+            && term.stopping.run_until_cancelled(term.healthy.cancelled()).await.is_some()
+            && term.is_valid()
+        {
+            return;
+        }
+        // The caller keeps the sender.
+        let _ = snapshot.changed().await;
+    }
+}
