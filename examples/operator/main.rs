@@ -84,13 +84,11 @@ pub async fn run(settings: Settings) -> Result<(), BoxError> {
 
     let widgets = widgets::controller(&client);
     let api = api(widgets.store());
-    let widgets = Warm::new(widgets, 8).barrier(widgets::sentinel(&client), Duration::from_secs(10)).stream(
-        election.leadership(),
-        widgets::reconcile,
-        retry,
-        context.clone(),
-    );
-    let shelves = Warm::new(shelves::controller(&client), 2).stream(
+    let widgets = Warm::new(widgets, 8)
+        .reconcile_while_draining(true)
+        .barrier(widgets::sentinel(&client), Duration::from_secs(10))
+        .stream(election.leadership(), widgets::reconcile, retry, context.clone());
+    let shelves = Warm::new(shelves::controller(&client), 2).reconcile_while_draining(true).stream(
         election.leadership(),
         shelves::reconcile,
         retry,

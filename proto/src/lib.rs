@@ -5,6 +5,7 @@
 //!
 //! This crate is a part of `kube-handover`, and its API can change in any release.
 
+pub mod admission;
 pub mod commands;
 mod handover;
 mod machine;

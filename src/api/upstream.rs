@@ -11,22 +11,35 @@ pub(crate) struct Upstream {
     pub retries: bool,
     /// It builds its client at the first request, on that request's runtime.
     pool: Option<Pool>,
+    #[cfg(feature = "controller")]
+    warming: tokio::sync::Mutex<()>,
 }
 
 impl Upstream {
     pub fn new(config: Config) -> Self {
         let (namespace, retries) = (config.default_namespace.clone(), config.default_retry);
-        Self { namespace, retries, pool: Some(Pool::new(Connector::new(config), Build::InPlace)) }
+        Self {
+            namespace,
+            retries,
+            pool: Some(Pool::new(Connector::new(config), Build::InPlace)),
+            ..Self::none()
+        }
     }
 
     #[cfg(feature = "testing")]
     pub fn through(client: Client) -> Self {
         let namespace = client.default_namespace().to_owned();
-        Self { namespace, retries: false, pool: Some(Pool::new(Connector::Fixed(client), Build::InPlace)) }
+        Self { namespace, pool: Some(Pool::new(Connector::Fixed(client), Build::InPlace)), ..Self::none() }
     }
 
     pub fn none() -> Self {
-        Self { namespace: "default".into(), retries: false, pool: None }
+        Self {
+            namespace: "default".into(),
+            retries: false,
+            pool: None,
+            #[cfg(feature = "controller")]
+            warming: Default::default(),
+        }
     }
 
     pub async fn client(&self) -> Result<Client, BoxError> {
@@ -37,10 +50,12 @@ impl Upstream {
     }
 
     /// Keeps a connection open, since a term's first write would take ten times as long without one.
+    /// Of several callers one does it, and the next takes over when that is dropped.
     #[cfg(feature = "controller")]
     pub async fn keep_warm(self: std::sync::Arc<Self>) {
         /// Below the 90 s after which kube's pool drops an idle connection.
         const WARMING_PERIOD: std::time::Duration = std::time::Duration::from_secs(60);
+        let _turn = self.warming.lock().await;
         while self.pool.is_some() {
             let next = tokio::time::sleep(WARMING_PERIOD);
             if let Ok(client) = self.client().await {

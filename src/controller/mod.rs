@@ -45,7 +45,8 @@ use crate::{
 /// let election = Election::new(config, "map-controller");
 /// let client = election.leadership().client();
 /// let controller = Controller::new(Api::<ConfigMap>::all(client.clone()), Default::default());
-/// let results = Warm::new(controller, 8).stream(election.leadership(), reconcile, error_policy, Arc::new(client));
+/// let warm = Warm::new(controller, 8).reconcile_while_draining(true);
+/// let results = warm.stream(election.leadership(), reconcile, error_policy, Arc::new(client));
 /// tokio::join!(election.serve(), results.for_each(async |result| println!("{result:?}"))).0
 /// # }
 /// ```
@@ -56,6 +57,7 @@ where
 {
     controller: Controller<K>,
     workers: u16,
+    while_draining: bool,
     name: String,
     gates: Gates,
     sentinel: Option<Name>,
@@ -79,7 +81,25 @@ where
     /// controller's own `concurrency`. The election stops the controller, so it needs no `shutdown_on_signal`.
     pub fn new(controller: Controller<K>, workers: u16) -> Self {
         let name = short_name::<K>().into();
-        Self { controller, workers, name, gates: Gates::Election, sentinel: None, barrier: None }
+        Self {
+            controller,
+            workers,
+            while_draining: false,
+            name,
+            gates: Gates::Election,
+            sentinel: None,
+            barrier: None,
+        }
+    }
+
+    /// With `true`, a slow reconcile does not stall the other objects during a rollout.
+    ///
+    /// While a graceful stop waits for work in flight, changes are still reconciled. An object that has ever taken
+    /// over 500 ms is left to the successor. These reconciles have a term as from [`Leadership::term_for`], which is
+    /// stopping already. And the first pass of a term takes only half of the workers, so that its slow objects leave
+    /// room for changes.
+    pub fn reconcile_while_draining(self, on: bool) -> Self {
+        Self { while_draining: on, ..self }
     }
 
     /// Its name in `/readyz`, the log and the metrics: by default that of its type. One that is taken gets a number.

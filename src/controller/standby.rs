@@ -16,13 +16,13 @@ use kube::{
         watcher,
     },
 };
-use tokio::{runtime::Handle, task::JoinSet};
+use tokio::{runtime::Handle, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::{
     Warm,
-    queue::Queue,
+    queue::{Queue, Started},
     triggers::{self, Kind, Name, Requeues, Retry, Trigger},
 };
 use crate::{
@@ -37,6 +37,8 @@ use crate::{
 
 /// By then the first list has been announced, also in a term that began with it.
 const LOOK_FOR_UNANNOUNCED_AFTER: Duration = Duration::from_secs(1);
+/// So many objects take about a tenth of a millisecond, and then changes get a turn.
+const LOOKED_AT_ONCE: usize = 128;
 const BETWEEN_BARRIERS: Duration = Duration::from_secs(1);
 
 pub(super) type Outcome<K, E> = Result<(ObjectRef<K>, Action), controller::Error<E, watcher::Error>>;
@@ -46,12 +48,14 @@ struct Ended<K: Kind, E> {
     key: Arc<ObjectRef<K>>,
     object: Arc<K>,
     span: Span,
+    took: Duration,
     result: Option<Result<Action, E>>,
 }
 
 struct Standby<K: Kind, E: 'static, Reconcile, Policy> {
     name: Arc<str>,
     workers: usize,
+    while_draining: bool,
     sentinel: Option<Name>,
     leadership: Leadership,
     store: Store<K>,
@@ -78,7 +82,7 @@ pub(super) fn run<K: Kind, E: Send + 'static>(
     reconcile: impl FnMut(Arc<K>, Term, &Arc<str>) -> BoxFuture<'static, Result<Action, E>>,
     error_policy: impl Fn(Arc<K>, &E) -> Action,
 ) -> impl Stream<Item = Outcome<K, E>> {
-    let Warm { controller, workers, name, gates, sentinel, barrier } = warm;
+    let Warm { controller, workers, while_draining, name, gates, sentinel, barrier } = warm;
     let (replica, lease) = (leadership.replica.clone(), leadership.lease.clone());
     let mut names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{number}")));
     let name: Arc<str> = names.find(|name| !replica.checklist.has(name)).unwrap_or_default().into();
@@ -92,6 +96,7 @@ pub(super) fn run<K: Kind, E: Send + 'static>(
     let mut standby = Standby {
         name,
         workers: if workers == 0 { usize::MAX } else { workers.into() },
+        while_draining,
         sentinel,
         leadership: leadership.clone(),
         store: controller.store(),
@@ -158,6 +163,12 @@ async fn next_term(
     None
 }
 
+/// The cache as it is a moment into a term. Going through a large one at once would hold up fresh changes.
+fn cached_in_parts<K: Kind>(store: Store<K>) -> impl Stream<Item = Vec<Arc<K>>> + Send {
+    let cached = tokio::time::sleep(LOOK_FOR_UNANNOUNCED_AFTER).map(move |()| stream::iter(store.state()));
+    cached.flatten_stream().chunks(LOOKED_AT_ONCE).then(|part| tokio::task::yield_now().map(|()| part))
+}
+
 impl<K: Kind, E: Send + 'static, Reconcile, Policy> Standby<K, E, Reconcile, Policy>
 where
     Reconcile: FnMut(Arc<K>, Term, &Arc<str>) -> BoxFuture<'static, Result<Action, E>>,
@@ -182,9 +193,11 @@ where
     async fn lead(&mut self, term: Arc<TermState>) {
         let (requeues, due) = Requeues::new(self.store.clone());
         let (mut due, mut running) = (due.boxed(), JoinSet::new());
-        let mut look = pin!(tokio::time::sleep(LOOK_FOR_UNANNOUNCED_AFTER).fuse());
+        let mut cached = cached_in_parts(self.store.clone()).boxed().fuse();
+        // The drain can be that of other work, so having none of its own does not end this controller's part.
+        let end = if self.while_draining { &term.closed } else { &term.stopping };
         loop {
-            let over = term.stopping.is_cancelled() || self.changes.is_terminated();
+            let over = end.is_cancelled() || self.changes.is_terminated();
             while !over
                 && running.len() < self.workers
                 && self.start_next(&term, &mut running, &requeues).is_some()
@@ -193,9 +206,9 @@ where
                 return self.queue.end_term();
             }
             tokio::select! {
-                () = term.stopping.cancelled(), if !over => {}
+                () = end.cancelled(), if !over => {}
                 Some(ended) = running.join_next() => ended.into_iter().for_each(|it| self.finish(it, &requeues)),
-                () = &mut look, if !over => self.add_unannounced(),
+                Some(part) = cached.next(), if !over => self.add_unannounced(&part),
                 Some(requeue) = due.next() => self.note(Ok(requeue), Some(&term)),
                 change = self.changes.next(), if !self.changes.is_terminated() => {
                     change.into_iter().for_each(|change| self.note(change, Some(&term)));
@@ -222,29 +235,38 @@ where
     }
 
     /// kube drops the trigger of a new object in a relist, if it comes to it before the cache has the whole list.
-    fn add_unannounced(&mut self) {
+    fn add_unannounced(&mut self, cached: &[Arc<K>]) {
         let Some(kind) = self.queue.any_key().map(|known| known.dyntype.clone()) else { return };
-        for object in self.store.state() {
-            let object = ObjectRef::from_obj_with(&*object, kind.clone());
+        for object in cached {
+            let object = ObjectRef::from_obj_with(&**object, kind.clone());
             if !self.queue.knows(&object) {
                 self.note(Ok(Trigger { object, version: 0, span: Span::none() }), None);
             }
         }
     }
 
-    /// `None` if there is nothing to start, or the term admits nothing.
+    /// Starts the next object, or passes it over. `None` if there is none.
     fn start_next(
         &mut self,
         term: &Arc<TermState>,
         running: &mut JoinSet<Ended<K, E>>,
         requeues: &Requeues<K>,
     ) -> Option<()> {
-        let term = Term::new(term.enter()?);
-        let (key, span) = self.queue.start_next()?;
-        let Some(object) = self.store.get(&key) else {
-            self.queue.finish(&key);
+        let pass_workers = match (term.ending(), self.while_draining) {
+            (None, false) => self.workers,
+            (None, true) => self.workers.div_ceil(2),
+            // The successor makes a pass of its own.
+            (Some(_), true) => 0,
+            (Some(_), false) => return None,
+        };
+        let Started { key, span, expected } = self.queue.start_next(pass_workers)?;
+        let permit = term.enter_for(expected.filter(|_| self.while_draining));
+        // What this term refuses is owed by the next, as everything is.
+        let (Some(term), Some(object)) = (permit.map(Term::new), self.store.get(&key)) else {
+            self.queue.finish(&key, None);
             return Some(());
         };
+        let began = Instant::now();
         requeues.set(&key, Ok(Action::await_change()));
         let span = span.unwrap_or_else(|| {
             let reason = ReconcileReason::BulkReconcile;
@@ -256,13 +278,14 @@ where
         running.spawn(async move {
             let caught = term.catching(reconciling.instrument(span.clone())).await;
             drop(activity);
-            Ended { key, object, span, result: caught.map_err(|panic| term.fail(panic)).ok().flatten() }
+            let result = caught.map_err(|panic| term.fail(panic)).ok().flatten();
+            Ended { key, object, span, took: began.elapsed(), result }
         });
         Some(())
     }
 
-    fn finish(&mut self, Ended { key, object, span, result }: Ended<K, E>, requeues: &Requeues<K>) {
-        self.queue.finish(&key);
+    fn finish(&mut self, Ended { key, object, span, took, result }: Ended<K, E>, requeues: &Requeues<K>) {
+        self.queue.finish(&key, Some(took));
         let Some(result) = result else { return };
         self.leadership.lease.telemetry.stats().count_reconcile(&self.name, result.is_ok());
         let reference = ObjectRef::from_obj_with(&*object, key.dyntype.clone());

@@ -102,6 +102,10 @@ impl Driver {
             if let Some(events) = &mut self.events {
                 events.observe(now.instant, self.machine.summary().record);
             }
+            // Work that wakes on the request to stop has to find this set.
+            if let Some(term) = self.term() {
+                term.finish_by(self.machine.summary().finish_by);
+            }
             actions.into_iter().for_each(|action| self.perform(action));
             self.publish();
             self.measure();

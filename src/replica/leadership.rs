@@ -1,6 +1,6 @@
 //! Following an election from anywhere in the process.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
 use tokio::sync::watch;
@@ -93,6 +93,36 @@ impl Leadership {
             }
         }
         None
+    }
+
+    /// As [`term`](Self::term), for a job that is `expected` to take so long. A quick one also gets a term that is draining.
+    ///
+    /// So jobs do not stall while the release waits for a slow one. Such a term is given out while work from before a
+    /// graceful stop is still running, for a job of at most 500 ms that can end well before the drain timeout. It is
+    /// [`stopping`](Term::stopping) from the start. A caller that is itself [inside the term](Term::current) gets none,
+    /// so run the loop beside the election, not in `lead`.
+    ///
+    /// ```
+    /// # async fn next_job() {}
+    /// # async fn perform(_: ()) {}
+    /// async fn worker(leadership: kube_handover::Leadership) {
+    ///     loop {
+    ///         let job = next_job().await;
+    ///         let Some(term) = leadership.term_for(std::time::Duration::from_millis(50)).await else { break };
+    ///         term.cancel_on_loss(perform(job)).await;
+    ///     }
+    /// }
+    /// ```
+    pub async fn term_for(&self, expected: Duration) -> Option<Term> {
+        match self.try_term_for(expected) {
+            None => self.term().await,
+            term => term,
+        }
+    }
+
+    /// As [`term_for`](Self::term_for), without waiting.
+    pub fn try_term_for(&self, expected: Duration) -> Option<Term> {
+        self.lease.term()?.enter_for(Some(expected)).map(Term::new)
     }
 
     /// A client for the life of the process, from the election's configuration, that writes only during a term.

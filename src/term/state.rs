@@ -10,10 +10,13 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Supervisor, watchdog::Activities};
+use super::{Supervisor, Term, watchdog::Activities};
 use crate::{
     Reason,
-    proto::{Instant, Outcome, Version},
+    proto::{
+        Instant, Outcome, Version,
+        admission::{Admission, Entrant},
+    },
     runtime::Clock,
     sync::lock,
 };
@@ -54,9 +57,7 @@ struct Inner {
     /// Why and when it was asked to stop.
     ending: Option<(Reason, Instant)>,
     drain: Duration,
-    permits: usize,
-    /// Those of the permits that are for writes in flight.
-    writes: usize,
+    admission: Admission,
     /// Until then a write whose outcome is unknown may yet be applied.
     doubt_until: Instant,
     abandoned: bool,
@@ -64,13 +65,7 @@ struct Inner {
 
 /// Work that is inside a term. The release waits for it.
 #[derive(Debug)]
-pub(crate) struct Permit(Arc<TermState>, Holder);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Holder {
-    Work,
-    Write,
-}
+pub(crate) struct Permit(Arc<TermState>, Entrant);
 
 impl TermState {
     pub fn new(supervisor: Arc<Supervisor>, token: Version, deadline: Instant) -> Self {
@@ -132,28 +127,45 @@ impl TermState {
 
     /// Admits new work, once the term is open and unless it is ending.
     pub fn enter(self: &Arc<Self>) -> Option<Permit> {
-        let open = self.opened.is_cancelled();
-        self.admit(Holder::Work, |inner| open && inner.ending.is_none())
+        self.enter_for(None)
+    }
+
+    /// The same, and during a graceful drain a job that is `expected` to be quick.
+    pub fn enter_for(self: &Arc<Self>, expected: Option<Duration>) -> Option<Permit> {
+        let (open, now) = (self.opened.is_cancelled(), self.clock().instant());
+        // Work that ran jobs while it waited for the end of the drain would be waiting for itself.
+        let expected =
+            expected.filter(|_| !Term::current().is_some_and(|own| Arc::ptr_eq(own.state(), self)));
+        self.admit(|admission| admission.for_job(now, expected).filter(|_| open))
+    }
+
+    /// Whether the quickest of jobs could enter. Once it is `false`, it stays so.
+    pub fn admits_jobs(&self) -> bool {
+        let inner = lock(&self.inner);
+        let entrant = inner.admission.for_job(self.clock().instant(), Some(Duration::ZERO));
+        entrant.is_some() && inner.is_valid(self.clock())
+    }
+
+    /// Takes the machine's word on latecomers.
+    pub fn finish_by(&self, at: Option<Instant>) {
+        lock(&self.inner).admission.finish_by = at;
     }
 
     /// Admits a hook before the work.
     pub fn prepare(self: &Arc<Self>) -> Option<Permit> {
-        self.admit(Holder::Work, |inner| inner.ending.is_none())
+        self.admit(|admission| admission.for_job(self.clock().instant(), None))
     }
 
-    /// Admits a write, during a drain only while there is work: writes alone could keep each other admitted for ever.
     pub(super) fn admit_write(self: &Arc<Self>) -> Option<Permit> {
         let forced = self.forced.is_cancelled();
-        self.admit(Holder::Write, |inner| !forced && (inner.ending.is_none() || inner.permits > inner.writes))
+        self.admit(|admission| admission.for_write().filter(|_| !forced))
     }
 
-    fn admit(self: &Arc<Self>, holder: Holder, allowed: impl FnOnce(&Inner) -> bool) -> Option<Permit> {
+    fn admit(self: &Arc<Self>, decide: impl FnOnce(&Admission) -> Option<Entrant>) -> Option<Permit> {
         let mut inner = lock(&self.inner);
-        (allowed(&inner) && inner.is_valid(self.clock())).then(|| {
-            inner.permits += 1;
-            inner.writes += usize::from(holder == Holder::Write);
-            Permit(self.clone(), holder)
-        })
+        let entrant = decide(&inner.admission).filter(|_| inner.is_valid(self.clock()))?;
+        inner.admission.enter(entrant);
+        Some(Permit(self.clone(), entrant))
     }
 
     /// Runs `work` until the term is lost. The clock is checked before every poll.
@@ -208,7 +220,8 @@ impl TermState {
             // Work that wakes on the request must not find a lost term still valid.
             inner.invalidated |= matches!(reason, Reason::DeadlinePassed | Reason::LeaseTaken);
             inner.ending.get_or_insert((reason, self.clock().instant()));
-            inner.permits == 0
+            inner.admission.stop(reason);
+            inner.admission.is_empty()
         };
         self.stopping.cancel();
         if empty {
@@ -224,7 +237,7 @@ impl TermState {
 
     /// Returns whether there was any work left to force.
     pub fn force(&self) -> bool {
-        let working = lock(&self.inner).permits > 0;
+        let working = !lock(&self.inner).admission.is_empty();
         if working {
             self.forced.cancel();
         }
@@ -248,14 +261,17 @@ impl Permit {
     pub fn term(&self) -> &Arc<TermState> {
         &self.0
     }
+
+    pub fn is_late(&self) -> bool {
+        self.1 == Entrant::Latecomer
+    }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut inner = lock(&self.0.inner);
-        inner.permits -= 1;
-        inner.writes -= usize::from(self.1 == Holder::Write);
-        if inner.permits == 0 && inner.ending.is_some() {
+        inner.admission.leave(self.1);
+        if inner.admission.is_empty() && inner.ending.is_some() {
             drop(inner);
             self.0.drained.cancel();
         }

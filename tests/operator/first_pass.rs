@@ -117,3 +117,20 @@ async fn an_object_whose_trigger_kube_drops_in_a_relist_is_reconciled_even_so() 
     assert_eq!(in_time("both are reconciled", first_two).await.unwrap(), ["old", "new"]);
     b.stop().await.unwrap();
 }
+
+#[tokio::test]
+async fn one_connection_is_kept_warm_for_all_controllers() {
+    let scene = Scene::new(LONG).await;
+    let plan = scene.candidate("a");
+    for _ in 0..3 {
+        let controller = Controller::new(maps(plan.proxy.access().client()), Default::default());
+        let idle = async |_, _| Ok::<_, io::Error>(Action::await_change());
+        let policy = |_, _: &_, _| Action::await_change();
+        let results = Warm::new(controller, 1).stream(plan.election.leadership(), idle, policy, Arc::new(()));
+        tokio::spawn(results.for_each(async |_| ()));
+    }
+    let mut a = plan.lead().await;
+    a.proxy.succeeded(Requests::all().path("/version")).await;
+    assert_eq!(a.proxy.log(Requests::all().path("/version")).len(), 1);
+    a.stop().await.unwrap();
+}

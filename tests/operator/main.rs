@@ -4,6 +4,7 @@ mod checks;
 mod copy;
 mod credentials;
 mod doubt;
+mod draining;
 mod drop_in;
 mod events;
 #[path = "../../examples/operator/main.rs"]

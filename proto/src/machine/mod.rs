@@ -143,6 +143,8 @@ pub struct Summary<'a> {
     pub free_at: Instant,
     /// When the process will be ended if the work is still there.
     pub abort_at: Option<Instant>,
+    /// When the work will be forced, during a graceful drain in which nothing has gone wrong.
+    pub finish_by: Option<Instant>,
     pub shutting_down: bool,
     pub failed_terms: u32,
 }
@@ -221,6 +223,7 @@ impl Machine {
             record: self.view.seen.record(),
             free_at: self.holds.free_at(&self.settings.identity),
             abort_at: self.phase.term().and_then(Term::abort_at),
+            finish_by: self.phase.term().and_then(Term::finish_by),
             shutting_down: self.candidacy.is_shutting_down(),
             failed_terms: self.candidacy.failures,
         }

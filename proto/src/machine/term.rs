@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::step::Step;
-use crate::{Action, ForceCause, Instant, Reason, Timings};
+use crate::{Action, ForceCause, Instant, Reason, Timings, admission::is_graceful};
 
 /// What work that has been forced gets to unwind, where the Lease is not what presses.
 const UNWIND: Duration = Duration::from_secs(1);
@@ -59,6 +59,8 @@ pub(super) struct Term {
     pub ending: Option<(Reason, Instant)>,
     /// A second signal has come.
     pub hurried: bool,
+    /// It has been given a reason to stop that is not graceful, first or later.
+    disturbed: bool,
     by_drain_timeout: Option<Ladder>,
     /// Set once the term is lost.
     by_lease: Option<Ladder>,
@@ -73,6 +75,7 @@ impl Term {
             healthy_since: None,
             ending: None,
             hurried: false,
+            disturbed: false,
             by_drain_timeout: None,
             by_lease: None,
             pressure: Pressure::None,
@@ -95,7 +98,12 @@ impl Term {
         self.next_abort().map(|ladder| ladder.abort)
     }
 
+    pub fn finish_by(&self) -> Option<Instant> {
+        self.by_drain_timeout.filter(|_| !self.disturbed).map(|ladder| ladder.force)
+    }
+
     pub fn stop(&mut self, step: &mut Step, reason: Reason, timings: &Timings) {
+        self.disturbed |= !is_graceful(reason);
         if self.ending.is_none() {
             self.ending = Some((reason, step.now));
             let force = step.now + (timings.drain_timeout - timings.hook_budgets);

@@ -79,6 +79,8 @@ pub enum Fact<'a> {
     Did(Pid, &'a Action),
     /// The process has done all that its input led to, and next wakes at this true time.
     Rested(Pid, Option<Duration>),
+    /// The machine has changed the true time by which latecomers must end. It comes before the actions of that turn.
+    FinishBy(Pid, Option<Duration>),
     WorkGone(Pid),
     /// The weather has hit a request, or an event of a watch.
     Hit(Pid, RequestId, Fate),

@@ -16,6 +16,15 @@ const fn behind(limit: Limit, bug: Bug) -> Bug {
 }
 
 pub const BUGS: &[Bug] = &[
+    // Jobs during a drain.
+    bug("latecomers-admit-latecomers", "admission.rs", "self.work != 0", "self.work + self.latecomers != 0"),
+    bug("slow-latecomer", "admission.rs", "*expected <= LONGEST_LATECOMER", "true"),
+    bug("latecomer-need-not-fit", "admission.rs", "now + expected * 2 + MARGIN", "now"),
+    bug("latecomer-after-failed-work", "admission.rs", "!self.disturbed", "true"),
+    bug("latecomer-cannot-write", "admission.rs", "self.latecomers + self.work", "self.work"),
+    bug("release-under-latecomer", "admission.rs", "self.work + self.latecomers + self.writes", "self.work + self.writes"),
+    bug("first-reason-decides-on-latecomers", "machine/term.rs", "!is_graceful(reason)", "self.ending.is_none() && !is_graceful(reason)"),
+    bug("latecomer-in-the-time-of-hooks", "machine/mod.rs", "self.phase.term().and_then(Term::finish_by)", "self.phase.term().and_then(|term| term.finish_by().and(term.abort_at()))"),
     // Leading.
     bug("deadline-from-reply", "machine/observe.rs", "self.on_renewed(step, sent)", "let now = step.now; self.on_renewed(step, now)"),
     bug(

@@ -30,6 +30,13 @@ impl Elector {
             Self::ClientGo(elector) => elector.handle(now, input, actions),
         }
     }
+
+    fn finish_by(&self) -> Option<Instant> {
+        match self {
+            Self::Ours(machine) => machine.summary().finish_by,
+            Self::ClientGo(_) => None,
+        }
+    }
 }
 
 pub struct Process {
@@ -118,7 +125,11 @@ impl World<'_> {
         self.witnesses.see(Fact::Told { pid, input: &input, shows });
         let clock = self.hosts[process.name.node].clock;
         let mut actions = std::mem::take(&mut self.actions);
+        let finish_by = elector.finish_by();
         let wake = elector.handle(clock.read(self.witnesses.now), input, &mut actions);
+        if elector.finish_by() != finish_by {
+            self.witnesses.see(Fact::FinishBy(pid, elector.finish_by().map(|instant| clock.when(instant))));
+        }
         let wake = wake.map(|instant| clock.when(instant));
         process.wake = wake;
         for action in actions.drain(..) {

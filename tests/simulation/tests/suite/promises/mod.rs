@@ -5,6 +5,7 @@ mod endings;
 mod faults;
 mod handovers;
 mod jobs;
+mod latecomers;
 mod neighbours;
 mod nomination;
 mod starting;
