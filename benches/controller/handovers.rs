@@ -1,193 +1,166 @@
-//! From the old leader's last reconcile to the successor's first, and to that of a fresh change.
+//! From the old leader's last reconcile to the successor's first, and what its first pass costs in waits and memory.
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc, Once,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::{Duration, UNIX_EPOCH},
+use std::time::Duration;
+
+use kube_handover::BoxError;
+use kube_handover_lab::{Cluster, Process, Signal};
+use tokio::time::sleep;
+
+use crate::{
+    Part, Size, audit,
+    changes::{self, BareWatch},
+    figures::{Spread, begin_targets, ratio_at_most, time},
+    floor::Floor,
+    objects::Objects,
+    replica::{self, SYNCED, ends_well, reconciles},
+    work::{Reconcile, STANDING_BY, Workload, now},
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    Api, ResourceExt,
-    api::{ObjectMeta, Patch},
-    runtime::{
-        Controller,
-        controller::{self, Action},
-    },
-};
-use kube_handover::{BoxError, Election, Reason, Term, Warm};
-use kube_handover_lab::{Namespace, Signal};
-use serde::{Deserialize, Serialize};
+/// For a standby to finish with its list.
+const TO_SETTLE_FOR_EACH_OBJECT: Duration = Duration::from_micros(30);
+const PAUSE: Duration = Duration::from_millis(100);
+/// It takes in the look at the whole cache, a second into a term.
+const WITH_CHANGES: Duration = Duration::from_millis(1300);
 
-use crate::{Size, copy, reported};
-
-const WORKERS: u16 = 8;
-/// About what one write takes.
-const RECONCILE: Duration = Duration::from_millis(5);
-const TARGET_MS: f64 = 50.0;
-/// This object is requeued at once, so that a leader is at work when it is told to stop.
-const BUSY: &str = "object-0";
-/// For the new standby to finish with its list, and for the Lease's watch to open.
-const TIME_TO_SETTLE: Duration = Duration::from_millis(700);
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Start {
-    Warm,
-    Barrier,
-    Cold,
+struct Row {
+    objects: usize,
+    gap: Spread,
+    floor: Spread,
+    fresh: Spread,
+    bare_watch: Spread,
+    megabytes: f64,
+    cache_megabytes: f64,
 }
 
-const STARTS: [(Start, &str); 3] = [
-    (Start::Warm, "Warm standby"),
-    (Start::Barrier, "Warm standby, with the barrier"),
-    (Start::Cold, "Cold start: a new `Controller` in each term"),
-];
-
-pub async fn measure(namespace: &Namespace, size: &Size) -> Result<(), BoxError> {
-    let maps = Api::<ConfigMap>::default_namespaced(namespace.client());
-    eprintln!("creating {} objects", size.objects);
-    let create =
-        async |index| maps.create(&Default::default(), &object(&format!("object-{index}"))).await.map(drop);
-    stream::iter(0..size.objects).map(create).buffer_unordered(16).try_collect::<()>().await?;
-
-    let mut samples = STARTS.map(|_| (Vec::new(), Vec::new()));
-    for round in 0..size.rounds {
-        eprintln!("round {} of {}", round + 1, size.rounds);
-        // Every row follows a warm leader: a cold one works off its queue before it releases.
-        let mut leader = copy(namespace.admin(), "replica", Start::Warm, &format!("first-{round}"))?;
-        reported(&leader, "first reconcile").await?;
-        for (index, (start, _)) in STARTS.into_iter().enumerate() {
-            let name = format!("replica-{round}-{index}");
-            let successor = copy(namespace.admin(), "replica", start, &name)?;
-            successor.line("standing by").await;
-            tokio::time::sleep(TIME_TO_SETTLE).await;
-            leader.signal(Signal::TERM);
-            let first = reported(&successor, "first reconcile").await?;
-
-            let target = format!("object-{}", fastrand::usize(1..size.objects));
-            let (change, changed) = (Patch::Merge(serde_json::json!({ "data": { "for": name } })), now_us());
-            maps.patch(&target, &Default::default(), &change).await?;
-            let seen = reported(&successor, "change seen").await?;
-
-            let last = reported(&leader, "last reconcile").await?;
-            leader.exited().await.success().then_some(()).ok_or("a leader did not end well")?;
-            let (gaps, waits) = &mut samples[index];
-            gaps.push(first.checked_sub(last).ok_or("two leaders have reconciled at once")?);
-            waits.push(seen.saturating_sub(changed));
-            leader = successor;
-        }
-        leader.terminate().await.success().then_some(()).ok_or("a leader did not end well")?;
+pub async fn measure(cluster: &Cluster, fewer: &Objects, size: &Size) -> Result<(), BoxError> {
+    let small = row(fewer, size).await?;
+    let mut pair = Pair::start(fewer, true).await?;
+    for _ in 0..=size.handovers {
+        pair.hand_over();
+        sleep(PAUSE * 3).await;
     }
-    print(size, samples.map(|(gaps, waits)| (Spread::of(gaps), Spread::of(waits))));
+    let (barrier, _) = pair.finish().await?;
+    let large = row(&Objects::create(cluster, size.objects[1]).await?, size).await?;
+    print(size, [small, large], barrier);
     Ok(())
 }
 
-struct Spread {
-    median_ms: f64,
-    max_ms: f64,
-}
+async fn row(objects: &Objects, size: &Size) -> Result<Row, BoxError> {
+    eprintln!("{} handovers with {} objects", size.handovers, objects.count);
+    let cache = Part::Cache.start(objects.namespace.admin())?;
+    cache.line(SYNCED).await;
+    let cache_megabytes = megabytes(&cache)?;
+    drop(cache);
 
-impl Spread {
-    fn of(mut samples_us: Vec<u64>) -> Self {
-        samples_us.sort_unstable();
-        let at = |index: usize| samples_us[index] as f64 / 1000.0;
-        Self { median_ms: at(samples_us.len() / 2), max_ms: at(samples_us.len() - 1) }
+    let mut pair = Pair::start(objects, false).await?;
+    let (mut floor, watch) = (Floor::new(&objects.namespace).await?, BareWatch::open(objects).await?);
+    let (mut floors, mut changes) = (Vec::new(), Vec::new());
+    for round in 0..=size.handovers {
+        pair.hand_over();
+        sleep(PAUSE).await;
+        changes.extend(changes::steadily(objects, round as u64, WITH_CHANGES).await?);
+        sleep(PAUSE).await;
+        // The floor has no work beside it, as a handover has none.
+        pair.leader().signal(Signal::STOP);
+        floors.push(floor.hand_over().await?);
+        pair.leader().signal(Signal::CONT);
+        sleep(PAUSE * 2).await;
     }
+    let megabytes = megabytes(pair.leader())?;
+    let (gap, reconciles) = pair.finish().await?;
+    Ok(Row {
+        objects: objects.count,
+        gap,
+        floor: Spread::of(floors.into_iter().skip(1)),
+        fresh: Spread::of(audit::waits(&changes, reconciles).map_err(|fault| fault.to_string())?),
+        bare_watch: Spread::of(changes.iter().map(|it| watch.wait(it)).collect::<Result<Vec<_>, _>>()?),
+        megabytes,
+        cache_megabytes,
+    })
 }
 
-fn print(Size { objects, rounds, .. }: &Size, results: [(Spread, Spread); 3]) {
-    println!(
-        "\n{objects} ConfigMaps, {WORKERS} workers, {RECONCILE:?} for each reconcile, {rounds} handovers for each row.\n"
-    );
-    println!(
-        "| Successor | Last reconcile to first, median / max | Against warm | Wait of an object changed just after, median / max |"
-    );
-    println!("|---|--:|--:|--:|");
-    let warm = results[0].0.median_ms;
-    for ((_, title), (gap, wait)) in STARTS.iter().zip(&results) {
-        let [gaps, waits] = [gap, wait].map(|it| format!("{:.1} / {:.1} ms", it.median_ms, it.max_ms));
-        println!("| {title} | {gaps} | {:.1}× | {waits} |", gap.median_ms / warm);
-    }
-    let verdict = if warm <= TARGET_MS { "met" } else { "MISSED" };
-    println!("\nThe target for the warm median, {TARGET_MS} ms, is {verdict}.");
+/// Two replicas that take turns, since a new one for each handover would spend most of the time on its list.
+struct Pair {
+    replicas: [Process; 2],
+    step_downs: Vec<Duration>,
 }
 
-fn object(name: &str) -> ConfigMap {
-    ConfigMap {
-        metadata: ObjectMeta { name: Some(name.into()), ..Default::default() },
-        data: Some([("for".into(), String::new()), ("payload".into(), "x".repeat(500))].into()),
-        ..Default::default()
-    }
-}
-
-/// The wall clock, since the processes have to compare their readings.
-fn now_us() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
-}
-
-struct Record {
-    name: String,
-    first: Once,
-    change: Once,
-    last_end_us: AtomicU64,
-}
-
-/// One candidate, in a process of its own.
-pub async fn replica(start: Start, name: &str) -> Result<(), BoxError> {
-    let config = kube::Config::infer().await?;
-    let maps = Api::<ConfigMap>::default_namespaced(config.clone().try_into()?);
-    let controller = || Controller::new(maps.clone(), Default::default());
-    let record = Arc::new(Record {
-        name: name.into(),
-        first: Once::new(),
-        change: Once::new(),
-        last_end_us: AtomicU64::new(0),
-    });
-    let mut sentinel = object("sentinel");
-    sentinel.metadata.namespace = Some(config.default_namespace.clone());
-
-    let election = Election::new(config, "controller").identity(name);
-    let mut leadership = election.leadership();
-    tokio::spawn(async move {
-        while leadership.changed().await.is_some_and(|status| status.reason() != Reason::HeldByOther) {}
-        println!("standing by");
-    });
-    if start == Start::Cold {
-        let work = |term: Term| {
-            let config = controller::Config::default().concurrency(WORKERS);
-            let controller = controller().with_config(config).graceful_shutdown_on(term.stopping());
-            let reconcile = move |map, record| reconcile(map, record, term.clone());
-            controller.run(reconcile, never_fails, record.clone()).for_each(async |_| {})
+impl Pair {
+    async fn start(objects: &Objects, barrier: bool) -> Result<Self, BoxError> {
+        let start = async || {
+            let lease = format!("barrier-{barrier}");
+            let settings =
+                replica::Settings { lease, workload: Workload::Quick, while_draining: true, barrier };
+            let replica = Part::Replica(settings).start(objects.namespace.admin())?;
+            replica.line(STANDING_BY).await;
+            Ok::<_, BoxError>(replica)
         };
-        election.run(work).await?;
-    } else {
-        let warm = Warm::new(controller(), WORKERS);
-        let warm =
-            if start == Start::Barrier { warm.barrier(sentinel, Duration::from_secs(10)) } else { warm };
-        election.controller(warm.run(reconcile, never_fails, record.clone())).serve().await?;
+        let replicas = [start().await?, start().await?];
+        sleep(TO_SETTLE_FOR_EACH_OBJECT * u32::try_from(objects.count)?).await;
+        Ok(Self { replicas, step_downs: Vec::new() })
     }
-    println!("last reconcile {}", record.last_end_us.load(Ordering::Relaxed));
-    Ok(())
+
+    fn leader(&mut self) -> &mut Process {
+        &mut self.replicas[self.step_downs.len() % 2]
+    }
+
+    fn hand_over(&mut self) {
+        let asked = now();
+        self.leader().signal(Signal::USR1);
+        self.step_downs.push(asked);
+    }
+
+    /// Gives the gaps but the first, whose leader can have been idle, and every reconcile.
+    async fn finish(mut self) -> Result<(Spread, Vec<Reconcile>), BoxError> {
+        self.step_downs.push(now());
+        // The standby goes first, so that there is no further term.
+        for index in [0, 1].map(|offset| (self.step_downs.len() + offset) % 2) {
+            self.replicas[index].signal(Signal::TERM);
+            ends_well(&mut self.replicas[index]).await?;
+        }
+        let reconciles = self.replicas.each_ref().map(reconciles);
+        let gap = |(round, times): (usize, &[Duration])| {
+            let [old, new] =
+                [round, round + 1].map(|turn| reconciles[turn % 2].iter().filter(|it| it.began < times[1]));
+            let last = old.map(|it| it.ended).max().ok_or("a leader has reconciled nothing")?;
+            let first = new.map(|it| it.began).filter(|began| *began > times[0]).min();
+            first.ok_or("no successor came")?.checked_sub(last).ok_or("two leaders have reconciled at once")
+        };
+        let gaps = self.step_downs.windows(2).enumerate().skip(1).map(gap).collect::<Result<Vec<_>, _>>()?;
+        Ok((Spread::of(gaps), reconciles.concat()))
+    }
 }
 
-async fn reconcile(map: Arc<ConfigMap>, record: Arc<Record>, term: Term) -> Result<Action, Infallible> {
-    // kube's graceful shutdown works off its whole queue.
-    if term.end_reason().is_some() {
-        return Ok(Action::await_change());
-    }
-    record.first.call_once(|| println!("first reconcile {}", now_us()));
-    if map.data.as_ref().and_then(|data| data.get("for")) == Some(&record.name) {
-        record.change.call_once(|| println!("change seen {}", now_us()));
-    }
-    tokio::time::sleep(RECONCILE).await;
-    record.last_end_us.fetch_max(now_us(), Ordering::Relaxed);
-    Ok(if map.name_any() == BUSY { Action::requeue(Duration::ZERO) } else { Action::await_change() })
+/// Its resident memory, without the pages of its code.
+fn megabytes(process: &Process) -> Result<f64, BoxError> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).ok_or("there is no RssAnon")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
-fn never_fails(_: Arc<ConfigMap>, never: &Infallible, _: Arc<Record>) -> Action {
-    match *never {}
+fn print(size: &Size, rows: [Row; 2], barrier: Spread) {
+    let briefly = |it: Spread| format!("{} / {}", time(it.median), time(it.longest));
+    let line = |title: &str, cell: &dyn Fn(&Row) -> String| {
+        println!("| {title} | {} |", rows.each_ref().map(cell).join(" | "));
+    };
+    println!();
+    line(&format!("{} handovers each", size.handovers), &|row| format!("{} objects", row.objects));
+    println!("|---|--:|--:|");
+    line("Last reconcile to first, median / longest", &|row| briefly(row.gap));
+    println!("| The same with the barrier | {} |  |", briefly(barrier));
+    line("The floor", &|row| briefly(row.floor));
+    line("A change in the first pass waits, median / p99 / longest", &|row| row.fresh.to_string());
+    line("A bare watch sees it after", &|row| row.bare_watch.to_string());
+    line("Memory of a replica", &|row| format!("{:.0} MB", row.megabytes));
+    line("Memory of the cache alone", &|row| format!("{:.0} MB", row.cache_megabytes));
+
+    begin_targets();
+    for Row { objects, gap, floor, fresh, bare_watch, .. } in &rows {
+        let what = format!("{objects} objects: median first reconcile to the floor's");
+        ratio_at_most(&what, 1.5, gap.median.div_duration_f64(floor.median));
+        let what = format!("{objects} objects: p99 wait in the first pass to a bare watch's");
+        ratio_at_most(&what, 1.5, fresh.p99.div_duration_f64(bare_watch.p99));
+    }
+    let [small, large] = rows.map(|row| row.megabytes / row.cache_megabytes);
+    ratio_at_most("Growth of memory, to that of the cache", 1.05, large / small);
 }

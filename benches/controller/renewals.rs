@@ -9,7 +9,7 @@ use kube_handover_lab::{Cluster, Proxy, Requests};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, task::JoinSet};
 
-use crate::copy;
+use crate::Part;
 
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
 const QUEUED: usize = 1000;
@@ -47,7 +47,7 @@ pub async fn measure(cluster: &Cluster, time: Duration) -> Result<(), BoxError> 
 /// The times between one term's writes, from the acquisition to the release.
 async fn intervals(cluster: &Cluster, hardship: Hardship, time: Duration) -> Result<Vec<Duration>, BoxError> {
     let proxy = Proxy::start(cluster.namespace().await.admin());
-    let mut leader = copy(proxy.access(), "sufferer", hardship, &time.as_secs().to_string())?;
+    let mut leader = Part::Sufferer(hardship, time).start(proxy.access())?;
     if !leader.exited().await.success() || leader.count("still leading") != 1 {
         return Err(format!("the term did not last: {}", leader.stderr()).into());
     }

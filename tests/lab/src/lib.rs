@@ -64,7 +64,7 @@ pub use cluster::{Cluster, free_port};
 pub use isolation::{Isolated, become_relay_if_asked};
 pub use judge::{Entry, Judge, Shift, Work};
 pub use namespace::Namespace;
-pub use peers::{build_peers, cargo};
+pub use peers::{build_optimised_peer, build_peers, cargo};
 pub use process::{Line, Process, Stream, command, this_test};
 pub use proxy::{Fault, Injected, Logged, Proxy, Requests};
 pub use rustix::process::Signal;

@@ -22,15 +22,27 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Builds these packages of `peers/`, or all of them if none is named, and gives the folder with the programs.
+/// Builds these packages of `peers/`, or the bare electors if none is named, and gives the folder with the programs.
 ///
 /// They go into `PEERS_TARGET_DIR` if that is set, and else into `peers/target`.
 pub fn build_peers(packages: &[&str]) -> PathBuf {
+    build(packages, "dev").join("debug")
+}
+
+/// Builds one package with cargo's release settings, and gives its program.
+pub fn build_optimised_peer(package: &str) -> PathBuf {
+    build(&[package], "release").join("release").join(package)
+}
+
+fn build(packages: &[&str], profile: &str) -> PathBuf {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../peers");
     let target = workspace.join(env::var_os("PEERS_TARGET_DIR").unwrap_or("target".into()));
     let mut cargo = cargo();
-    cargo.current_dir(&workspace).args(["build", "--locked", "--target-dir"]).arg(&target);
+    cargo
+        .current_dir(&workspace)
+        .args(["build", "--locked", "--profile", profile, "--target-dir"])
+        .arg(&target);
     cargo.args(packages.iter().flat_map(|package| ["--package", package]));
     assert!(cargo.status().expect("start cargo").success(), "cannot build the peers");
-    target.join("debug")
+    target
 }
