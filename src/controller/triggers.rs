@@ -9,10 +9,14 @@ use std::{
     fmt::Debug,
     future::ready,
     hash::Hash,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    task::Poll,
 };
 
-use futures::{Stream, StreamExt, channel::mpsc};
+use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::lazy, stream, task::AtomicWaker};
 use kube::{
     Resource,
     runtime::{
@@ -23,6 +27,7 @@ use kube::{
     },
 };
 use serde::de::DeserializeOwned;
+use tokio::task::coop::{consume_budget, unconstrained};
 use tracing::Span;
 
 use crate::sync::lock;
@@ -97,12 +102,48 @@ impl Spans {
     }
 }
 
+/// kube spawns a task for each trigger, and for each result polls every unfinished one that it comes across. With a
+/// long list that takes quadratic time, unless it is not asked for results until all the tasks have run.
+#[derive(Default)]
+struct Spawned {
+    unfinished: AtomicUsize,
+    reader: AtomicWaker,
+}
+
+impl Spawned {
+    fn task<T>(self: Arc<Self>, output: T) -> impl Future<Output = T> {
+        self.unfinished.fetch_add(1, SeqCst);
+        lazy(move |_| {
+            if self.unfinished.fetch_sub(1, SeqCst) == 1 {
+                self.reader.wake();
+            }
+            output
+        })
+    }
+
+    fn read<T>(self: Arc<Self>, results: impl Stream<Item = T>) -> impl Stream<Item = T> {
+        let mut results = Box::pin(results);
+        let results = stream::poll_fn(move |context| {
+            self.reader.register(context.waker());
+            match self.unfinished.load(SeqCst) {
+                // Once tokio's budget is spent, every task would seem unfinished.
+                0 => unconstrained(results.next()).poll_unpin(context),
+                _ => Poll::Pending,
+            }
+        });
+        results.then(|result| consume_budget().map(|()| result))
+    }
+}
+
 pub(super) fn changes<K: Kind>(
     controller: Controller<K>,
 ) -> impl Stream<Item = Result<Trigger<K>, watcher::Error>> + Send {
-    let spans = Spans::default();
-    let keep = |object: Arc<K>, spans: Arc<Spans>| ready(Ok::<_, Infallible>(spans.keep(&*object)));
-    controller.run(keep, |_, never, _| match *never {}, Arc::new(spans.clone())).filter_map(move |result| {
+    let (spans, spawned) = (Spans::default(), Arc::<Spawned>::default());
+    let kept = spans.clone();
+    let keep =
+        move |object: Arc<K>, spawned: Arc<Spawned>| spawned.task(Ok::<_, Infallible>(kept.keep(&*object)));
+    let results = controller.run(keep, |_, never, _| match *never {}, spawned.clone());
+    spawned.read(results).filter_map(move |result| {
         ready(match result {
             Ok((object, _)) => spans.take(object).map(Ok),
             Err(controller::Error::QueueError(error)) => Some(Err(error)),
@@ -164,4 +205,17 @@ impl<K: Kind> Requeues<K> {
 fn awaits_change(outcome: &Result<Action, Retry>) -> bool {
     let (Ok(action) | Err(Retry(action))) = outcome;
     *action == Action::await_change()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn no_result_is_asked_for_while_a_task_has_yet_to_run() {
+        let spawned = Arc::<Spawned>::default();
+        let tasks = Vec::from_iter((0..1000).map(|_| tokio::spawn(spawned.clone().task(()))));
+        let finished = stream::iter(&tasks).map(|_| tasks.iter().all(|task| task.is_finished()));
+        assert_eq!(spawned.read(finished).collect::<Vec<_>>().await, [true; 1000]);
+    }
 }
