@@ -1,9 +1,11 @@
 //! Timeouts that fit the pod's grace period.
 
+use std::time::Duration;
+
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::{items, wrapper::Wrapper};
+use super::{items, named, wrapper::Wrapper};
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// Kept from the drain, for a slow API server.
@@ -15,7 +17,8 @@ pub fn fit(pod: &Value, container: &Value, wrapper: &mut Wrapper) -> anyhow::Res
         Value::Null => DEFAULT_GRACE_SECONDS,
         seconds => whole(seconds).context("its terminationGracePeriodSeconds is not a number of seconds")?,
     };
-    let hook = hook_seconds(&container["lifecycle"]["preStop"]).unwrap_or_else(|| {
+    let counted = hook_seconds(&container["lifecycle"]["preStop"]);
+    let hook = counted.unwrap_or_else(|| {
         tracing::warn!(
             reason = "prestop_not_counted",
             "cannot tell how long the preStop hook takes; lower --drain-timeout and --release-timeout in the output by that much"
@@ -30,8 +33,20 @@ pub fn fit(pod: &Value, container: &Value, wrapper: &mut Wrapper) -> anyhow::Res
         "a grace period of {grace}s{spent} leaves no time to stop and release; raise terminationGracePeriodSeconds to at least {}",
         hook.saturating_add(RELEASE_SECONDS + USUAL_STOP_SECONDS)
     );
-    wrapper.set("drain-timeout", &format!("{}s", left - RELEASE_SECONDS));
-    wrapper.set("release-timeout", &format!("{}s", left - USUAL_STOP_SECONDS));
+    for (flag, variable, seconds) in [
+        ("drain-timeout", "KUBE_HANDOVER_DRAIN_TIMEOUT", left - RELEASE_SECONDS),
+        ("release-timeout", "KUBE_HANDOVER_RELEASE_TIMEOUT", left - USUAL_STOP_SECONDS),
+    ] {
+        // A flag is our own from an earlier run, unless the warning above has had it lowered.
+        let chosen = match wrapper.flag(flag) {
+            Some(value) => counted.is_none().then_some(value),
+            None => named(&container["env"], variable).and_then(|it| it["value"].as_str()),
+        };
+        let chosen = chosen.and_then(|value| crate::duration::parse(value).ok());
+        if chosen.is_none_or(|chosen| chosen > Duration::from_secs(seconds)) {
+            wrapper.set(flag, &format!("{seconds}s"));
+        }
+    }
     Ok(())
 }
 

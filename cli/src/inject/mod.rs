@@ -168,6 +168,12 @@ fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
     items(list).iter().find(|item| item["name"] == name)
 }
 
+/// Whether the container sets the variable. A chart renders one that is not set as empty.
+fn sets(container: &Value, variable: &str) -> bool {
+    named(&container["env"], variable)
+        .is_some_and(|it| given(&it["value"]).is_some() || !it["valueFrom"].is_null())
+}
+
 /// A container's command line, as far as its manifest has it.
 fn words(container: &Value) -> impl Iterator<Item = &str> {
     items(&container["command"]).iter().chain(items(&container["args"])).filter_map(Value::as_str)

@@ -40,9 +40,18 @@ pub fn wrap(
     probes::fit(&pod, &mut container, &mut wrapper, args)?;
 
     container["command"] = wrapper.command();
-    if args.holder.is_some() && named(&container["env"], "POD_NAME").is_none() {
-        let source = json!({ "fieldRef": { "fieldPath": "metadata.name" } });
-        push(&mut container, "env", json!({ "name": "POD_NAME", "valueFrom": source }))?;
+    // Under `run` the identity is the pod's name, which is not always the host's.
+    let has_other_host_name = pod["hostNetwork"] == true || given(&pod["hostname"]).is_some();
+    match named(&container["env"], "POD_NAME") {
+        Some(variable) => ensure!(
+            args.holder.is_none() || variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.name",
+            "its POD_NAME is not the pod's name, which --holder has to begin with"
+        ),
+        None if args.holder.is_some() || (!args.release_after && has_other_host_name) => {
+            let source = json!({ "fieldRef": { "fieldPath": "metadata.name" } });
+            push(&mut container, "env", json!({ "name": "POD_NAME", "valueFrom": source }))?;
+        }
+        None => {}
     }
     if injected {
         let installers = pod["initContainers"].as_array_mut().into_iter().flatten();

@@ -13,10 +13,8 @@ const LEADER_WORDS: [&str; 6] =
     ["leader", "isleader", "is-leader", "is_leader", "leading", "operator-sdk-ready"];
 
 pub fn fit(pod: &Value, container: &mut Value, wrapper: &mut Wrapper, args: &Args) -> anyhow::Result<()> {
-    let is_warm =
-        wrapper.flag("promote").is_some() || named(&container["env"], "KUBE_HANDOVER_PROMOTE").is_some();
     // In these the program runs on a standby too.
-    if args.release_after || (is_warm && args.replace_probes.is_none()) {
+    if args.release_after || (wrapper.is_warm(container) && args.replace_probes.is_none()) {
         return ensure_none_asks_for_a_leader(container);
     }
     if let Some(port) = args.replace_probes.map(u16::from).filter(|port| served_port(wrapper) != Some(*port))
@@ -25,6 +23,9 @@ pub fn fit(pod: &Value, container: &mut Value, wrapper: &mut Wrapper, args: &Arg
         wrapper.set("http", &format!(":{port}"));
     }
     let served = served_port(wrapper);
+    if !wrapper.is_warm(container) {
+        ensure_no_neighbour_probes(pod, container, served)?;
+    }
     for (kind, route) in PROBES {
         if container[kind].is_null() || served.is_some_and(|port| asks(container, kind, port, route)) {
             continue;
@@ -40,6 +41,26 @@ pub fn fit(pod: &Value, container: &mut Value, wrapper: &mut Wrapper, args: &Arg
         redirect(&mut container[kind], port.get(), route);
     }
     Ok(())
+}
+
+/// A sidecar's probe can ask a port of the program's.
+fn ensure_no_neighbour_probes(pod: &Value, container: &Value, served: Option<u16>) -> anyhow::Result<()> {
+    let declared = items(&container["ports"]).iter().filter_map(|it| it["containerPort"].as_u64());
+    let ports = Vec::from_iter(declared.filter(|port| Some(*port) != served.map(u64::from)));
+    for other in containers(pod).filter(|it| it["name"] != container["name"]) {
+        if let Some(port) = probed_ports(other).filter_map(Value::as_u64).find(|port| ports.contains(port)) {
+            bail!("only a leader passes the probe of {}, which asks the program's port {port}", other["name"]);
+        }
+    }
+    Ok(())
+}
+
+fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["containers"]).iter().chain(items(&pod["initContainers"]))
+}
+
+fn probed_ports(container: &Value) -> impl Iterator<Item = &Value> {
+    PROBES.iter().flat_map(|(kind, _)| ["httpGet", "tcpSocket", "grpc"].map(|it| &container[*kind][it]["port"]))
 }
 
 fn ensure_none_asks_for_a_leader(container: &Value) -> anyhow::Result<()> {
@@ -70,11 +91,9 @@ fn asks(container: &Value, kind: &str, port: u16, route: &str) -> bool {
 
 /// Many programs declare no port, and only their probes show one.
 fn is_taken(pod: &Value, port: u16) -> bool {
-    items(&pod["containers"]).iter().chain(items(&pod["initContainers"])).any(|container| {
-        let probed = PROBES
-            .iter()
-            .flat_map(|(kind, _)| ["httpGet", "tcpSocket", "grpc"].map(|it| &container[*kind][it]["port"]));
-        items(&container["ports"]).iter().map(|it| &it["containerPort"]).chain(probed).any(|it| *it == port)
+    containers(pod).any(|container| {
+        let declared = items(&container["ports"]).iter().map(|it| &it["containerPort"]);
+        declared.chain(probed_ports(container)).any(|it| *it == port)
     })
 }
 

@@ -15,7 +15,7 @@ pub fn account(pod: &Value) -> &str {
 /// Named after the workload, so that applying them takes nothing from another. Without a namespace, they go
 /// wherever the workload is applied.
 pub fn objects(workload: &Value, args: &Args, lease_namespace: Option<&str>) -> anyhow::Result<[Value; 2]> {
-    let name = format!("{}-kube-handover", given(&workload["metadata"]["name"]).context("it has no name")?);
+    let name = given(&workload["metadata"]["name"]).context("it has no name")?;
     let account = account(&workload["spec"]["template"]["spec"]);
     let home = given(&workload["metadata"]["namespace"]);
     ensure!(
@@ -23,6 +23,11 @@ pub fn objects(workload: &Value, args: &Args, lease_namespace: Option<&str>) -> 
         "it names no namespace, so a RoleBinding in the Lease's cannot name its service account; leave out -n \
          if the Lease is in the workload's own namespace, and else set metadata.namespace"
     );
+    // Workloads of one name in several namespaces may keep their Leases in a common one.
+    let name = match home.filter(|home| lease_namespace.is_some_and(|it| it != *home)) {
+        Some(home) => format!("{home}.{name}-kube-handover"),
+        None => format!("{name}-kube-handover"),
+    };
     if account == DEFAULT_ACCOUNT {
         tracing::warn!(
             reason = "default_account",

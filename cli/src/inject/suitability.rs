@@ -4,13 +4,15 @@ use anyhow::{bail, ensure};
 use serde_json::Value;
 use tracing::warn;
 
-use super::{Args, given, items, manifest::Manifest, named, role, words, wrapper::Wrapper};
+use super::{Args, given, items, manifest::Manifest, named, role, sets, words, wrapper::Wrapper};
 
 const TOKEN_FOLDER: &str = "/run/secrets/kubernetes.io/serviceaccount";
 // As kubebuilder's scaffolds and Kubernetes' own components spell them.
 const ELECTION_FLAGS: [&str; 3] = ["leader-elect", "leader-election", "enable-leader-election"];
 const LEASE_FLAGS: [&str; 2] = ["leader-election-id", "leader-elect-resource-name"];
 const NAMESPACE_FLAGS: [&str; 2] = ["leader-election-namespace", "leader-elect-resource-namespace"];
+/// As Go reads a flag.
+const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
 
 pub struct Subject<'a> {
     pub workload: &'a Value,
@@ -28,7 +30,7 @@ impl Subject<'_> {
         );
         self.check_credentials(manifest)?;
         self.check_namespace()?;
-        let elects = self.program_flag(&ELECTION_FLAGS).map(|value| value != "false");
+        let elects = self.program_flag(&ELECTION_FLAGS).map(|value| !FALSE.contains(&value));
         if args.release_after {
             ensure!(
                 elects != Some(false),
@@ -41,12 +43,34 @@ impl Subject<'_> {
                 elects != Some(true),
                 "the program's flags say that it elects by itself; pass --release-after"
             );
+            if !self.wrapper.is_warm(self.container) {
+                self.check_idle_standby()?;
+            }
         }
         let owners = items(&self.workload["metadata"]["ownerReferences"]);
         if let Some(kind) =
             owners.iter().find(|it| it["controller"] == true).and_then(|it| it["kind"].as_str())
         {
             warn!(reason = "workload_owned", "a {kind} owns this workload, and may undo the change");
+        }
+        Ok(())
+    }
+
+    /// A cold standby has not started the program, so whatever else in the pod needs it finds nothing.
+    fn check_idle_standby(&self) -> anyhow::Result<()> {
+        let hook = &self.container["lifecycle"]["postStart"];
+        ensure!(
+            hook["httpGet"].is_null(),
+            "its postStart hook calls the program, which a standby has not started, so the kubelet would kill it"
+        );
+        if !hook["exec"].is_null() {
+            warn!(reason = "poststart_on_standby", "the postStart hook must also succeed where the program is not started");
+        }
+        if !items(&self.container["ports"]).is_empty() {
+            warn!(
+                reason = "standbys_get_traffic",
+                "a Service that selects these pods also reaches standbys, where nothing listens; see `run --service`"
+            );
         }
         Ok(())
     }
@@ -58,10 +82,17 @@ impl Subject<'_> {
         let automounts = self.pod[SETTING].as_bool().or_else(|| account?.1[SETTING].as_bool());
         let mut paths =
             items(&self.container["volumeMounts"]).iter().filter_map(|it| it["mountPath"].as_str());
+        let has_kubeconfig = sets(self.container, "KUBECONFIG");
+        if has_kubeconfig {
+            warn!(
+                reason = "kubeconfig_set",
+                "the wrapper follows the container's KUBECONFIG too, so the Lease is in that cluster, and the Role has to be"
+            );
+        }
         ensure!(
             automounts != Some(false)
                 || paths.any(|path| path.contains(TOKEN_FOLDER))
-                || named(&self.container["env"], "KUBECONFIG").is_some(),
+                || has_kubeconfig,
             "{SETTING} is false, so the wrapper could not reach the API server; set it to true in the pod"
         );
         Ok(())
@@ -121,9 +152,9 @@ impl Subject<'_> {
         }
     }
 
-    /// The value of the last of these flags, or else the word after it.
+    /// The value of the last of these flags, or else the word after it. It may be inside a shell's script.
     fn program_flag(&self, names: &[&str]) -> Option<&str> {
-        let words = Vec::from_iter(words(self.container));
+        let words = Vec::from_iter(words(self.container).flat_map(str::split_whitespace));
         words.iter().enumerate().rev().find_map(|(index, word)| {
             let flag = word.strip_prefix('-')?.trim_start_matches('-');
             let next = words.get(index + 1).copied().unwrap_or_default();

@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
-use super::{Args, items, words};
+use super::{Args, items, sets, words};
 use crate::check::Mode;
 
 pub const FOLDER: &str = "/handover";
@@ -51,7 +51,8 @@ impl Wrapper {
         ensure!(
             !program.is_empty(),
             "the container has no command, so only its image knows the entry point; give the {wanted} that \
-             `docker image inspect {}` shows after `--`, as in `-- /manager`",
+             `docker image inspect {}` shows after `--`, as in `-- /manager`; if the image has none, move `args` \
+             to `command`",
             container["image"].as_str().unwrap_or("IMAGE")
         );
         ensure!(
@@ -63,6 +64,11 @@ impl Wrapper {
 
     pub fn flag(&self, name: &str) -> Option<&str> {
         self.flags.iter().find_map(|flag| flag.strip_prefix(&format!("--{name}=")))
+    }
+
+    /// Whether the program runs on a standby of `run` too.
+    pub fn is_warm(&self, container: &Value) -> bool {
+        self.flag("promote").is_some() || sets(container, "KUBE_HANDOVER_PROMOTE")
     }
 
     pub fn set(&mut self, name: &str, value: &str) {

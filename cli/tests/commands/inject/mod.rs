@@ -136,3 +136,47 @@ fn it_warns_of_what_it_cannot_be_sure_about() {
     assert!(output.status.success());
     assert_eq!(attempt(RELEASE_AFTER, OPERATOR).stderr, b"");
 }
+
+#[test]
+fn it_warns_of_what_a_cold_standby_lacks_and_of_another_cluster() {
+    let container = json!({
+        "ports": [{ "containerPort": 80 }],
+        "lifecycle": { "postStart": { "exec": { "command": ["/warm-up"] } } },
+        "env": [{ "name": "KUBECONFIG", "value": "/etc/target" }],
+    });
+    let output = attempt("", worker(json!({}), container));
+    assert_contains(
+        &String::from_utf8_lossy(&output.stderr),
+        &["standbys_get_traffic", "poststart_on_standby", "kubeconfig_set"],
+    );
+}
+
+#[test]
+fn a_shorter_timeout_that_was_chosen_stays() {
+    let variables = json!({ "env": [
+        { "name": "KUBE_HANDOVER_DRAIN_TIMEOUT", "value": "5s" },
+        { "name": "KUBE_HANDOVER_RELEASE_TIMEOUT", "value": "5m" },
+    ] });
+    let output = inject("", worker(json!({}), variables));
+    assert_contains(&command_line(&output), &["--lease=operator --release-timeout=29s -- "]);
+    let hooked = worker(json!({}), json!({ "lifecycle": { "preStop": { "httpGet": {} } } }));
+    let lowered = inject("", hooked).replace("=27s", "=17s");
+    assert_eq!(inject("", &lowered), lowered);
+}
+
+#[test]
+fn a_pod_on_the_nodes_network_stands_under_its_own_name() {
+    let output = inject("", worker(json!({ "hostNetwork": true }), json!({})));
+    assert_eq!(main_container(&objects(&output)[0])["env"][0]["name"], "POD_NAME");
+}
+
+#[test]
+fn namesakes_with_leases_in_one_namespace_get_a_role_each() {
+    let role = |home: &str| {
+        let named = format!(r#""name": "worker", "namespace": "{home}""#);
+        let input = worker(json!({}), json!({})).replace(r#""name": "worker""#, &named);
+        objects(&inject("-n leases", input))[1]["metadata"].clone()
+    };
+    assert_eq!(role("shop"), json!({ "name": "shop.worker-kube-handover", "namespace": "leases" }));
+    assert_eq!(role("leases"), json!({ "name": "worker-kube-handover", "namespace": "leases" }));
+}

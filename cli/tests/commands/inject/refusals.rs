@@ -13,7 +13,12 @@ fn refuses(flags: &str, input: impl AsRef<[u8]>, cause: &str) {
 #[test]
 fn a_pod_that_the_wrapper_would_not_work_in() {
     let two = json!({ "containers": [{ "name": "a" }, { "name": "b" }] });
+    let probed = json!({ "containers": [
+        { "name": "a", "command": ["/a"], "ports": [{ "containerPort": 80 }] },
+        { "name": "b", "readinessProbe": { "tcpSocket": { "port": 80 } } },
+    ] });
     for (flags, pod, cause) in [
+        ("--container=a", probed, "only a leader passes the probe of \"b\""),
         ("", two.clone(), "--container with one of a, b"),
         ("--container=c", two, "no container \"c\", only a, b"),
         ("", json!({ "containers": [7] }), "has no name"),
@@ -45,6 +50,7 @@ fn a_pod_that_the_wrapper_would_not_work_in() {
 #[test]
 fn a_container_that_it_would_break() {
     let get = |path| json!({ "httpGet": { "path": path, "port": 8080 } });
+    let variable = |name, value| json!([{ "name": name, "value": value }]);
     for (flags, container, cause) in [
         ("", json!({ "command": null }), "give the Entrypoint and Cmd that `docker image inspect worker:1`"),
         ("", json!({ "command": [], "args": ["-v"] }), "give the Entrypoint that"),
@@ -57,14 +63,18 @@ fn a_container_that_it_would_break() {
         ("", json!({ "args": ["--leader-elect"] }), "pass --release-after"),
         ("", json!({ "lifecycle": { "preStop": { "sleep": { "seconds": 28 } } } }), "hook sleeps 28s"),
         ("", json!({ "volumeMounts": [{ "name": "v", "mountPath": "/handover/" }] }), "mounts something at"),
+        ("", json!({ "command": ["sh", "-c", "exec /manager --leader-elect"] }), "pass --release-after"),
+        ("", json!({ "lifecycle": { "postStart": get("/warm") } }), "postStart hook calls the program"),
+        ("", json!({ "readinessProbe": get("/"), "env": variable("KUBE_HANDOVER_PROMOTE", "") }), "only a leader"),
+        ("--release-after --holder=$(POD_NAME)_*", json!({ "env": variable("POD_NAME", "a") }), "not the pod's name"),
         (RELEASE_AFTER, json!({ "args": ["--leader-elect=false"] }), "election off"),
+        (RELEASE_AFTER, json!({ "args": ["--leader-elect=False"] }), "election off"),
         (RELEASE_AFTER, json!({ "readinessProbe": get("/readyz/leader") }), "only a leader passes"),
     ] {
         refuses(flags, worker(json!({}), container), cause);
     }
     // client-go's check of that name passes on a standby.
     inject(RELEASE_AFTER, worker(json!({}), json!({ "livenessProbe": get("/healthz/leaderElection") })));
-    let variable = |name, value| json!([{ "name": name, "value": value }]);
     inject(
         "",
         worker(
