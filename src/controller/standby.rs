@@ -28,6 +28,7 @@ use super::{
 use crate::{
     Check, Error, Hook, Leadership, Reason, Term,
     error::{panic_message, with_causes},
+    proto::admission::LONGEST_LATECOMER,
     replica::{
         Replica,
         probes::{CheckId, Gates},
@@ -285,7 +286,8 @@ where
     }
 
     fn finish(&mut self, Ended { key, object, span, took, result }: Ended<K, E>, requeues: &Requeues<K>) {
-        self.queue.finish(&key, Some(took));
+        // One that was cancelled would have taken longer, so it can only show that its object is slow.
+        self.queue.finish(&key, (result.is_some() || took > LONGEST_LATECOMER).then_some(took));
         let Some(result) = result else { return };
         self.leadership.lease.telemetry.stats().count_reconcile(&self.name, result.is_ok());
         let reference = ObjectRef::from_obj_with(&*object, key.dyntype.clone());

@@ -115,6 +115,8 @@ impl Leadership {
     /// ```
     pub async fn term_for(&self, expected: Duration) -> Option<Term> {
         match self.try_term_for(expected) {
+            // It would wait for the next term while it holds this one.
+            None if self.lease.term().is_some_and(|term| term.is_callers()) => None,
             None => self.term().await,
             term => term,
         }

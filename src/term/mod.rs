@@ -119,13 +119,16 @@ impl Term {
     ///
     /// The release waits for it. The result is `otherwise` if the term is ending already, and then it never begins,
     /// or if it is [cancelled](Self::cancel_on_loss). With a term that was [taken during the drain](crate::Leadership::term_for),
-    /// it begins for as long as such terms are given out.
+    /// it begins for as long as such a term would be given out.
     pub fn guard<F: Future>(
         &self,
         work: F,
         otherwise: F::Output,
     ) -> impl Future<Output = F::Output> + use<F> {
-        let begins = if self.0.is_late() { self.state().admits_jobs() } else { self.end_reason().is_none() };
+        let begins = match self.0.late_for {
+            Some(expected) => self.state().admits(expected),
+            None => self.end_reason().is_none(),
+        };
         let (term, work) = (begins.then(|| self.clone()), Box::pin(work));
         async move { async { term?.cancel_on_loss(work).await }.await.unwrap_or(otherwise) }
     }

@@ -17,7 +17,7 @@ use crate::{
         Instant, Outcome, Version,
         admission::{Admission, Entrant},
     },
-    runtime::Clock,
+    runtime::{Clock, crash},
     sync::lock,
 };
 
@@ -65,7 +65,12 @@ struct Inner {
 
 /// Work that is inside a term. The release waits for it.
 #[derive(Debug)]
-pub(crate) struct Permit(Arc<TermState>, Entrant);
+pub(crate) struct Permit {
+    term: Arc<TermState>,
+    entrant: Entrant,
+    /// For a latecomer, the time that it was admitted for.
+    pub late_for: Option<Duration>,
+}
 
 impl TermState {
     pub fn new(supervisor: Arc<Supervisor>, token: Version, deadline: Instant) -> Self {
@@ -134,15 +139,21 @@ impl TermState {
     pub fn enter_for(self: &Arc<Self>, expected: Option<Duration>) -> Option<Permit> {
         let (open, now) = (self.opened.is_cancelled(), self.clock().instant());
         // Work that ran jobs while it waited for the end of the drain would be waiting for itself.
-        let expected =
-            expected.filter(|_| !Term::current().is_some_and(|own| Arc::ptr_eq(own.state(), self)));
-        self.admit(|admission| admission.for_job(now, expected).filter(|_| open))
+        let expected = expected.filter(|_| !self.is_callers());
+        let mut permit = self.admit(|admission| admission.for_job(now, expected).filter(|_| open))?;
+        permit.late_for = expected.filter(|_| permit.entrant == Entrant::Latecomer);
+        Some(permit)
     }
 
-    /// Whether the quickest of jobs could enter. Once it is `false`, it stays so.
-    pub fn admits_jobs(&self) -> bool {
+    /// Whether the caller is itself work of this term.
+    pub fn is_callers(self: &Arc<Self>) -> bool {
+        Term::current().is_some_and(|own| Arc::ptr_eq(own.state(), self))
+    }
+
+    /// Whether a job of that length could enter. Once it is `false`, it stays so.
+    pub fn admits(&self, expected: Duration) -> bool {
         let inner = lock(&self.inner);
-        let entrant = inner.admission.for_job(self.clock().instant(), Some(Duration::ZERO));
+        let entrant = inner.admission.for_job(self.clock().instant(), Some(expected));
         entrant.is_some() && inner.is_valid(self.clock())
     }
 
@@ -165,7 +176,7 @@ impl TermState {
         let mut inner = lock(&self.inner);
         let entrant = decide(&inner.admission).filter(|_| inner.is_valid(self.clock()))?;
         inner.admission.enter(entrant);
-        Some(Permit(self.clone(), entrant))
+        Some(Permit { term: self.clone(), entrant, late_for: None })
     }
 
     /// Runs `work` until the term is lost. The clock is checked before every poll.
@@ -194,6 +205,8 @@ impl TermState {
     /// Something of the work may take effect at any time, so the Lease must not be released.
     pub(super) fn abandon(&self) {
         lock(&self.inner).abandoned = true;
+        // At once, since the process may end before the machine hears of it.
+        crash::dismiss_witnesses();
     }
 
     /// Marks the end of the work. Returns whether it was orderly.
@@ -259,21 +272,17 @@ impl Inner {
 
 impl Permit {
     pub fn term(&self) -> &Arc<TermState> {
-        &self.0
-    }
-
-    pub fn is_late(&self) -> bool {
-        self.1 == Entrant::Latecomer
+        &self.term
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut inner = lock(&self.0.inner);
-        inner.admission.leave(self.1);
+        let mut inner = lock(&self.term.inner);
+        inner.admission.leave(self.entrant);
         if inner.admission.is_empty() && inner.ending.is_some() {
             drop(inner);
-            self.0.drained.cancel();
+            self.term.drained.cancel();
         }
     }
 }

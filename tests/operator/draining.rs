@@ -180,3 +180,16 @@ async fn a_job_gets_a_draining_term_only_if_it_is_quick_and_asks_from_outside() 
     drop(late);
     a.returned().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_job_that_asks_from_inside_does_not_wait_for_the_next_term_after_a_step_down() {
+    let scene = Scene::new(LONG).await;
+    let mut a = scene.candidate("a").spawn(Election::serve);
+    let leadership = a.leadership.clone();
+    let job = in_time("a term begins", leadership.term()).await.unwrap();
+    leadership.step_down();
+    job.stopping().await;
+    assert!(job.cancel_on_loss(leadership.term_for(QUICK)).await.unwrap().is_none());
+    drop(job);
+    a.stop().await.unwrap();
+}

@@ -49,7 +49,10 @@ fn ensure_no_neighbour_probes(pod: &Value, container: &Value, served: Option<u16
     let ports = Vec::from_iter(declared.filter(|port| Some(*port) != served.map(u64::from)));
     for other in containers(pod).filter(|it| it["name"] != container["name"]) {
         if let Some(port) = probed_ports(other).filter_map(Value::as_u64).find(|port| ports.contains(port)) {
-            bail!("only a leader passes the probe of {}, which asks the program's port {port}", other["name"]);
+            bail!(
+                "only a leader passes the probe of {}, which asks the program's port {port}",
+                other["name"]
+            );
         }
     }
     Ok(())
@@ -60,7 +63,9 @@ fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn probed_ports(container: &Value) -> impl Iterator<Item = &Value> {
-    PROBES.iter().flat_map(|(kind, _)| ["httpGet", "tcpSocket", "grpc"].map(|it| &container[*kind][it]["port"]))
+    PROBES
+        .iter()
+        .flat_map(|(kind, _)| ["httpGet", "tcpSocket", "grpc"].map(|it| &container[*kind][it]["port"]))
 }
 
 fn ensure_none_asks_for_a_leader(container: &Value) -> anyhow::Result<()> {

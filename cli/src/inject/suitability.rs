@@ -64,7 +64,10 @@ impl Subject<'_> {
             "its postStart hook calls the program, which a standby has not started, so the kubelet would kill it"
         );
         if !hook["exec"].is_null() {
-            warn!(reason = "poststart_on_standby", "the postStart hook must also succeed where the program is not started");
+            warn!(
+                reason = "poststart_on_standby",
+                "the postStart hook must also succeed where the program is not started"
+            );
         }
         if !items(&self.container["ports"]).is_empty() {
             warn!(
@@ -90,9 +93,7 @@ impl Subject<'_> {
             );
         }
         ensure!(
-            automounts != Some(false)
-                || paths.any(|path| path.contains(TOKEN_FOLDER))
-                || has_kubeconfig,
+            automounts != Some(false) || paths.any(|path| path.contains(TOKEN_FOLDER)) || has_kubeconfig,
             "{SETTING} is false, so the wrapper could not reach the API server; set it to true in the pod"
         );
         Ok(())

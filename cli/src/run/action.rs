@@ -12,9 +12,6 @@ use tokio::net::TcpStream;
 
 use crate::process::CommandLine;
 
-/// Without a shell these would be arguments, and half of the action would silently not happen.
-const SHELL_OPERATORS: [&str; 8] = ["&&", "||", "|", ";", "&", ">", ">>", "<"];
-
 #[derive(Clone)]
 pub enum Action {
     Post(Url),
@@ -47,12 +44,33 @@ impl FromStr for Action {
             return Ok(Self::Post(Url(text.parse()?)));
         }
         let words = shlex::split(text).context("a quote is not closed")?;
-        let is_operator = |word: &&str| SHELL_OPERATORS.contains(word) && words.iter().any(|it| it == word);
-        if let Some(operator) = text.split_whitespace().find(is_operator) {
-            anyhow::bail!("no shell reads an action, so {operator} would be an argument; use sh -c '...'");
+        if let Some(operator) = shell_operator(text) {
+            anyhow::bail!("no shell reads an action, so {operator:?} would be an argument; use sh -c '...'");
         }
         CommandLine::new(words).map(Self::Run).context("an action is an http:// URL or a command line")
     }
+}
+
+/// The first that is not quoted. Without a shell it would be an argument, and half of the action would silently not happen.
+fn shell_operator(text: &str) -> Option<char> {
+    let (mut quote, mut before, mut rest) = (None, ' ', text.chars());
+    while let Some(c) = rest.next() {
+        match (quote, c) {
+            (None | Some('"'), '\\') => _ = rest.next(),
+            (None, '"' | '\'') => quote = Some(c),
+            (Some(open), _) if open == c => quote = None,
+            (None, ';' | '|' | '<' | '>' | '\n') => return Some(c),
+            // Inside a word it may be part of a URL's query.
+            (None, '&')
+                if before == ' ' || rest.clone().next().is_none_or(|next| matches!(next, '&' | ' ')) =>
+            {
+                return Some(c);
+            }
+            _ => {}
+        }
+        before = c;
+    }
+    None
 }
 
 impl Url {
@@ -65,11 +83,11 @@ impl Url {
 
     pub async fn post(&self, connection: TcpStream, term: &Term) -> Result<(), Failed> {
         match self.exchange(connection, term).await {
-            Ok(status) if status.is_success() => Ok(()),
-            // A proxy has given up on a request that it has passed on.
-            Ok(status @ (StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT)) => {
+            // The request is only queued, or a proxy has passed it on and given up.
+            Ok(status @ (StatusCode::ACCEPTED | StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT)) => {
                 Err(Failed::InDoubt(format!("status {status}")))
             }
+            Ok(status) if status.is_success() => Ok(()),
             Ok(status) => Err(Failed::Refused(format!("status {status}"))),
             Err(error) => Err(Failed::InDoubt(internals::with_causes(error.as_ref()))),
         }
@@ -109,7 +127,12 @@ mod tests {
         for text in ["http://localhost:9000/promote?now=1", "http://[::1]:9000", " http://localhost/a\n"] {
             assert!(matches!(text.parse(), Ok(Action::Post(_))), "{text}");
         }
-        for text in ["curl -XPOST https://localhost/", "sh -c 'a && b'", "redis-cli set a '>'"] {
+        for text in [
+            "curl -XPOST https://localhost/",
+            "sh -c 'a && b'",
+            "redis-cli set a '>'",
+            "curl h/?a=1&b=2 \\\n -d \"\\\";\"",
+        ] {
             assert!(matches!(text.parse(), Ok(Action::Run(_))), "{text}");
         }
         for (text, cause) in [
@@ -119,6 +142,11 @@ mod tests {
             ("http://localhost:99999/", "a port"),
             ("sh -c 'a", "quote"),
             ("pause && flush", "sh -c"),
+            ("pause&&flush", "sh -c"),
+            ("pause 'a'; flush", "sh -c"),
+            ("pause\nflush", "sh -c"),
+            ("pause>file", "sh -c"),
+            ("pause&", "sh -c"),
         ] {
             assert!(text.parse::<Action>().is_err_and(|error| error.to_string().contains(cause)), "{text}");
         }

@@ -15,8 +15,10 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(40);
 /// How often a program that serves is asked, unless the health timeout is short.
 const PERIOD: Duration = Duration::from_secs(1);
-/// So a slow answer counts, and one request that hangs is no stall.
-const ATTEMPTS_AT_ONCE: usize = 3;
+/// So that requests do not pile up at a program that listens before it serves.
+const AT_ONCE_WHILE_STARTING: usize = 3;
+/// Requests that hang must not keep a later one from showing that the program has recovered. Each has a timeout.
+const AT_ONCE_LATER: usize = usize::MAX;
 
 #[derive(clap::Args)]
 #[group(id = "health")]
@@ -62,7 +64,7 @@ impl Flags {
         };
         let (url, began) = (internals::without_secrets(url), Instant::now());
         let soon = || (began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        if let Err((limit, cause)) = answer(&check, soon, start_limit).await {
+        if let Err((limit, cause)) = answer(&check, soon, AT_ONCE_WHILE_STARTING, start_limit).await {
             let why = format!("{url} has not answered within the start timeout of {limit} ({cause})");
             return internals::give_up(term, Reason::WorkStalled, &why);
         }
@@ -72,8 +74,8 @@ impl Flags {
         let period = PERIOD.min(self.health_timeout / 4);
         let cause = loop {
             sleep(period).await;
-            if let Err(((), cause)) = answer(&check, || period, awake_for(self.health_timeout - period)).await
-            {
+            let limit = awake_for(self.health_timeout - period);
+            if let Err(((), cause)) = answer(&check, || period, AT_ONCE_LATER, limit).await {
                 break cause;
             }
         };
@@ -86,11 +88,11 @@ impl Flags {
 async fn answer<T>(
     check: &Check,
     pause: impl Fn() -> Duration,
+    at_once: usize,
     limit: impl Future<Output = T>,
 ) -> Result<(), (T, String)> {
     let turns = stream::once(ready(())).chain(stream::repeat(()).then(|()| sleep(pause())));
-    let mut attempts =
-        pin!(turns.map(|()| internals::attempt_check(check)).buffer_unordered(ATTEMPTS_AT_ONCE));
+    let mut attempts = pin!(turns.map(|()| internals::attempt_check(check)).buffer_unordered(at_once));
     let (mut limit, mut cause) = (pin!(limit), "the requests hang".to_owned());
     loop {
         tokio::select! {

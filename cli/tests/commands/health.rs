@@ -1,6 +1,6 @@
 //! `run --health-url`, and what `status` and `wait` make of it.
 
-use kube_handover_lab::{Judge, Namespace, Process, Signal};
+use kube_handover_lab::{Judge, Namespace, Process, Signal, eventually};
 use rustix::process::{Pid, kill_process};
 
 use crate::{program::*, support::*};
@@ -97,8 +97,29 @@ async fn stable_for_fails_a_revision_that_dies_and_passes_one_that_stays() {
     let wait = |arguments: &str| handover(namespace.admin(), &format!("wait {arguments}"));
     let (_stays, mut dies) = (Process::spawn(&mut run("good")), Process::spawn(&mut run("bad")));
     exits(0, &mut wait("bad --revision=bad")).await;
+    // It sees the renewals of this second, which a plain `wait` would be content with.
+    let mut waiting = Process::spawn(&mut wait("bad --stable-for=8s --timeout=9s"));
+    let began = std::time::Instant::now();
+    exits(0, &mut wait("good --stable-for=1s")).await;
+    assert!(began.elapsed() >= std::time::Duration::from_secs(1));
     dies.signal(Signal::KILL);
-    let [mut good, mut bad] = ["good --stable-for=1s", "bad --stable-for=1s --timeout=2s"].map(wait);
-    tokio::join!(exits(0, &mut good), fails_with(&mut bad, &["timed out"]));
+    assert_eq!(waiting.exited().await.code(), Some(1));
+    assert_contains(&waiting.stderr(), &["timed out"]);
     fails_with(&mut wait("good --stable-for=1m --timeout=1s"), &["above --stable-for"]).await;
+}
+
+#[tokio::test]
+async fn requests_that_hang_do_not_hide_a_recovery() {
+    play_if_asked();
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let a = Program::new("a", &judge);
+    let mut run = cold(&namespace, &a, "--health-timeout=10m");
+    run.line("command_healthy").await;
+    a.hold("unstuck");
+    a.hold("stuck");
+    eventually("three requests hang", async || (run.count("stuck on a request") >= 3).then_some(())).await;
+    let before = run.count("answering beside");
+    a.free("stuck");
+    eventually("another is sent", async || (run.count("answering beside") > before).then_some(())).await;
+    assert_eq!(run.terminate().await.code(), Some(0));
 }

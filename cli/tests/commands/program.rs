@@ -38,6 +38,7 @@ impl Program {
     }
 
     /// While `listen`, `health` or `gate` is held, the program does not listen, gives 503, or keeps `?gate` waiting.
+    /// A `/health` that comes while `stuck` is held waits for as long as `unstuck` is.
     pub fn hold(&self, what: &str) {
         fs::write(self.judge.directory().join(format!("{}-{what}", self.name)), "").unwrap();
     }
@@ -121,6 +122,12 @@ impl Server<'_> {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         if request.starts_with("POST") {
             println!("got {path} from {}", headers["Kube-Handover-Identity"]);
+        }
+        if path == "/health" && self.is_held("stuck") {
+            println!("stuck on a request");
+            self.wait_for("unstuck");
+        } else if path == "/health" && self.is_held("unstuck") {
+            println!("answering beside stuck requests");
         }
         if query == "gate" {
             self.wait_for("gate");

@@ -48,6 +48,7 @@ async fn a_demote_that_fails_or_hangs_is_followed_by_the_kill_and_only_then_the_
     let (namespace, _) = stage().await;
     for (by_url, path, cause) in [
         (true, "demote?500", "demote_failed"),
+        (true, "demote?202", "demote_failed"),
         (true, "demote?hang-up", "demote_failed"),
         (true, "demote?cut-short", "demote_failed"),
         (true, "demote?gate", "drain_timeout"),
@@ -99,6 +100,7 @@ async fn a_promote_whose_outcome_is_unknown_is_followed_by_the_kill_and_no_demot
     for (by_url, path, flags, cause) in [
         (true, "promote?hang-up", "", "promote_in_doubt"),
         (true, "promote?504", "", "promote_in_doubt"),
+        (true, "promote?202", "", "promote_in_doubt"),
         (false, "promote?500", "", "promote_in_doubt"),
         (true, "promote?gate", "--start-timeout=500ms", "stalled"),
     ] {
@@ -127,6 +129,18 @@ async fn a_process_that_promote_has_left_behind_cannot_land_after_a_demote() {
         assert_contains(&run.stderr(), &["promote_left_process"]);
         assert!(!is_alive(&reported(&run, "straggler ").await) && run.count("got /demote") == 0);
     }
+}
+
+#[tokio::test]
+async fn a_process_that_demote_has_left_behind_cannot_land_in_the_next_term() {
+    let (namespace, judge) = stage().await;
+    let a = Program::new("a", &judge);
+    let demote = "sh -c 'setsid sleep 100 & echo straggler $!'";
+    let mut run = a.warm(namespace.admin(), "", &a.url("promote"), demote);
+    run.line("promoted").await;
+    assert_eq!(run.terminate().await.code(), Some(137));
+    assert_contains(&run.stderr(), &["demote_failed", "still runs"]);
+    assert!(!is_alive(&reported(&run, "straggler ").await));
 }
 
 #[tokio::test]

@@ -57,9 +57,11 @@ pub fn takeovers(name: &str, crash: Crash) -> String {
         "first crash {first:.1?}; fifth {fifth:.1?}; all {}; idle {idle:.3}% of a core",
         summary(&mut all)
     );
-    let in_time = |gaps: &[Duration]| gaps.iter().any(|gap| *gap < LIMIT);
+    // There are two of each, and the median of two is their mean.
+    let in_time = |gaps: &[Duration]| gaps.iter().sum::<Duration>() < LIMIT * 2;
     assert!(median(&mut all) < LIMIT && in_time(first) && in_time(fifth), "over {LIMIT:?}: {report}");
-    assert!(cfg!(debug_assertions) || idle < IDLE_PERCENT, "over {IDLE_PERCENT}%: {report}");
+    let is_optimised = !cfg!(debug_assertions) || std::env::var_os("KUBELET_SUITE_IMAGE").is_some();
+    assert!(!is_optimised || idle < IDLE_PERCENT, "over {IDLE_PERCENT}%: {report}");
     report
 }
 

@@ -120,7 +120,10 @@ impl Takeover {
             self.releasing.take_if(|releasing| record.holder() != Some(&releasing.holder))?;
         let is_its_restart = self.contemporary.as_ref() != Some(&holder);
         let Tenure::Released(Some(mark)) = record.tenure() else {
-            step.notice(Notice::ReleasedForDead(holder));
+            // Nothing shows whose release it was. Where several could prove the death, it is left unsaid.
+            if is_its_restart {
+                step.notice(Notice::ReleasedForDead(holder));
+            }
             return None;
         };
         let ours = record.spec.renewed == Some(stamp.into());
@@ -128,7 +131,9 @@ impl Takeover {
             step.notice(Notice::ReleasedForDead(holder));
         }
         if !is_its_restart {
-            return None;
+            // The socket alone leaves it open whether the rest of the container is still dying.
+            let is_gone = self.container.as_ref().and_then(Container::gone_at).is_some();
+            return (!is_gone).then(|| step.now + FIRST_REST);
         }
         self.crashes = mark.crashes.saturating_add(1);
         // A process that has only just started has nothing else to go by, and the reply may not be here yet.

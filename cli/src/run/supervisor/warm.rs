@@ -127,6 +127,7 @@ impl Supervisor<'_> {
             warn!(reason = "promote_left_process", "a process that promote has started still runs");
             return Err(Fate::Kill(KillCause::PromoteInDoubt));
         }
+        self.family.end_errand();
         self.demote(demote, term).await
     }
 
@@ -179,7 +180,10 @@ impl Supervisor<'_> {
                 self.attend(async { url.post(connected.await?, term).await }).await?
             }
         };
-        // What a demote has left behind must not land in the next term.
+        // It could land in the next term.
+        let left = || Failed::InDoubt("a process that it has started still runs".into());
+        let demoted =
+            demoted.and_then(|()| if self.family.errand_has_left_anyone() { Err(left()) } else { Ok(()) });
         self.family.end_errand();
         match &demoted {
             Ok(()) => info!(reason = "demoted", "demoted the command"),

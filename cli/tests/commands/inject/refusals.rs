@@ -65,8 +65,16 @@ fn a_container_that_it_would_break() {
         ("", json!({ "volumeMounts": [{ "name": "v", "mountPath": "/handover/" }] }), "mounts something at"),
         ("", json!({ "command": ["sh", "-c", "exec /manager --leader-elect"] }), "pass --release-after"),
         ("", json!({ "lifecycle": { "postStart": get("/warm") } }), "postStart hook calls the program"),
-        ("", json!({ "readinessProbe": get("/"), "env": variable("KUBE_HANDOVER_PROMOTE", "") }), "only a leader"),
-        ("--release-after --holder=$(POD_NAME)_*", json!({ "env": variable("POD_NAME", "a") }), "not the pod's name"),
+        (
+            "",
+            json!({ "readinessProbe": get("/"), "env": variable("KUBE_HANDOVER_PROMOTE", "") }),
+            "only a leader",
+        ),
+        (
+            "--release-after --holder=$(POD_NAME)_*",
+            json!({ "env": variable("POD_NAME", "a") }),
+            "not the pod's name",
+        ),
         (RELEASE_AFTER, json!({ "args": ["--leader-elect=false"] }), "election off"),
         (RELEASE_AFTER, json!({ "args": ["--leader-elect=False"] }), "election off"),
         (RELEASE_AFTER, json!({ "readinessProbe": get("/readyz/leader") }), "only a leader passes"),

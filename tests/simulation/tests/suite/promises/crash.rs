@@ -65,7 +65,7 @@ proptest! {
         scenario in opted_in(2), at in settled(), restart in millis(1..300),
     ) {
         // As hostNetwork pods on one node. Each crash befalls the leader, and both others can prove it.
-        let shared = |node: &mut Node| (node.pod, node.restart) = (Some(Pod::default()), Some(restart));
+        let shared = |node: &mut Node| (node.pod, node.restart, node.container) = (Some(Pod::default()), Some(restart), Container::Own);
         let scenario = (0..8).fold(scenario.with(A, shared).with(B, shared), |scenario, round| {
             scenario.incident(at + secs(10) * round, [A, B][round as usize % 2], Incident::Crash)
         });
@@ -79,6 +79,15 @@ proptest! {
         let shared = |node: &mut Node| (node.pod, node.container) = (Some(Pod::default()), Container::Own);
         let scenario = scenario.with(A, shared).with(B, shared).incident(at, A, Incident::SlowDeath(span));
         expect(&scenario, |report| leaders(report) == [A, B] && gap(report) < ms(20));
+    }
+
+    #[test]
+    fn a_standby_that_has_only_the_socket_to_go_by_gives_the_container_time_to_die(
+        scenario in opted_in(2), at in settled(),
+    ) {
+        let shared = |node: &mut Node| (node.pod, node.restart) = (Some(Pod::default()), None);
+        let scenario = scenario.with(A, shared).with(B, shared).incident(at, A, Incident::Crash);
+        expect(&scenario, |report| leaders(report) == [A, B] && (ms(250)..ms(530)).contains(&gap(report)));
     }
 
     #[test]
