@@ -189,6 +189,9 @@ async fn both_families_and_named_ports_come_from_the_pod_once_it_has_addresses()
         assert_eq!(site.reaches(address).await["ports"], json!([port]));
     }
     leader.line(r#"target port "dns" is left out"#).await;
+    // As when the status catches up with a new sandbox.
+    site.report_addresses("a", &["10.1.0.2", "fd00::2"]).await;
+    site.reaches("10.1.0.2").await;
 }
 
 #[tokio::test]

@@ -10,17 +10,42 @@ use std::{
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use crate::{app::App, summary};
+use crate::{
+    app::{App, DEPLOY},
+    service::watch_routes,
+    summary,
+};
+
+const STEP_DOWNS: usize = 6;
+
+struct Handover {
+    successor: String,
+    /// The old leader's.
+    last_write: Instant,
+    /// From then to the successor's first.
+    gap: Duration,
+}
 
 pub fn handovers(name: &str) -> String {
-    let app = App::new(name, "warm");
+    let mut app = App::new(name, "warm");
+    app.container().command.as_mut().unwrap().insert(2, "--service=worker".into());
+    app.kubectl(&["create", "-f", &format!("{DEPLOY}/service.yaml")]);
+    let (_watch, routes) = watch_routes(name);
     app.create(&app.deployment);
-    let mut gaps = Vec::new();
-    // The second goes back to the process that led first.
-    for _ in 0..2 {
-        gaps.push(gap_of(&app, |_| app.step_down()));
+    let (mut gaps, mut until_named) = (Vec::new(), Vec::new());
+    let mut measure = |Handover { successor, last_write, gap }| {
+        let named = || {
+            let routes = routes.lock().unwrap();
+            routes.iter().find(|(pod, at)| *pod == successor && *at > last_write).map(|(_, at)| *at)
+        };
+        until_named.push(app.until("the slice to name the successor", named) - last_write);
+        gaps.push(gap);
+    };
+    // Every second one goes back to the process that led first.
+    for _ in 0..STEP_DOWNS {
+        measure(hand_over(&app, |_| app.step_down()));
     }
-    gaps.push(gap_of(&app, |leader| drop(app.kubectl(&["delete", "pod", leader, "--wait=false"]))));
+    measure(hand_over(&app, |leader| drop(app.kubectl(&["delete", "pod", leader, "--wait=false"]))));
 
     settle(&app);
     app.kubectl(&["rollout", "restart", "deployment", "redis"]);
@@ -30,13 +55,17 @@ pub fn handovers(name: &str) -> String {
     let statuses = app.pods().into_iter().filter_map(|pod| pod.status?.container_statuses).flatten();
     assert_eq!(statuses.map(|status| status.restart_count).sum::<i32>(), 0, "restarts");
 
-    let report = format!("no write taken for {}; never two writable", summary(&mut gaps));
+    let report = format!(
+        "no write taken for {}; until the slice names the successor {}; never two writable",
+        summary(&mut gaps),
+        summary(&mut until_named)
+    );
     assert!(gaps.iter().all(|gap| *gap < Duration::from_secs(2)), "over 2s: {report}");
     report
 }
 
-/// Writes to both without a pause while `end_term` runs. From the old leader's last write to the new one's first.
-fn gap_of(app: &App, end_term: impl FnOnce(&str) + Send) -> Duration {
+/// Writes to both without a pause while `end_term` runs.
+fn hand_over(app: &App, end_term: impl FnOnce(&str) + Send) -> Handover {
     let [mut old, mut new] = settle(app);
     let (leader, began) = (old.pod.clone(), Instant::now());
     thread::scope(|scope| {
@@ -51,7 +80,7 @@ fn gap_of(app: &App, end_term: impl FnOnce(&str) + Send) -> Duration {
         }
         let gap = last_write.elapsed();
         assert!(!old.takes_a_write(), "{} and {} both take writes", old.pod, new.pod);
-        gap
+        Handover { successor: new.pod, last_write, gap }
     })
 }
 

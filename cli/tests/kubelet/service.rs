@@ -20,7 +20,7 @@ const BETWEEN_REQUESTS: Duration = Duration::from_millis(5);
 const TIME_TO_CONNECT: Duration = Duration::from_millis(100);
 
 /// Ends with the scenario.
-struct Daemon(Child);
+pub struct Daemon(Child);
 
 impl Drop for Daemon {
     fn drop(&mut self) {
@@ -70,10 +70,10 @@ pub fn rollouts(name: &str) -> String {
     report
 }
 
-type Routes = Arc<Mutex<Vec<(String, Instant)>>>;
+pub type Routes = Arc<Mutex<Vec<(String, Instant)>>>;
 
 /// Each pod that the slice names, and when a watcher heard of it.
-fn watch_routes(namespace: &str) -> (Daemon, Routes) {
+pub fn watch_routes(namespace: &str) -> (Daemon, Routes) {
     let mut watch = Command::new("kubectl");
     watch.args(["--cache-dir=/run/kubectl", "-n", namespace, "get", "endpointslices", "--watch"]);
     watch.arg(r#"-o=jsonpath={.endpoints[*].targetRef.name}{"\n"}"#);

@@ -229,7 +229,9 @@ impl Router {
 
     /// The pod comes before the slices, so that a first write has all that it needs.
     fn plan_reads(&mut self) {
-        let pod = (self.settings.has_pod && !self.place.is_complete()).then_some(Object::Pod);
+        // A new sandbox gives the same pod another address, which its status can show only after we have read it.
+        let is_wanted = !self.place.is_complete() || self.outline.2.is_some();
+        let pod = (self.settings.has_pod && is_wanted).then_some(Object::Pod);
         self.unread.extend(pod.into_iter().chain(self.slots.keys().copied().map(Object::Slice)));
     }
 

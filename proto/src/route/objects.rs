@@ -95,7 +95,7 @@ pub(super) struct Place {
 }
 
 impl Place {
-    /// A pod gets its addresses a moment after its containers start, and nothing that we use changes after that.
+    /// A pod gets its addresses a moment after its containers start.
     pub fn is_complete(&self) -> bool {
         self.pod_addresses().next().is_some()
     }
