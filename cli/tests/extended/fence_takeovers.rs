@@ -9,7 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use kube_handover::{Election, internals::Leases};
 use kube_handover_lab::{
-    Access, Binary, Cluster, Fault, Process, Proxy, Requests, Signal, binary, eventually, in_time, seconds,
+    Access, Binary, Cluster, Fault, Process, Proxy, Requests, Signal, alone, binary, eventually, in_time,
+    seconds,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -125,6 +126,8 @@ enum Case {
 
 #[tokio::test]
 async fn in_each_of_the_limits_cases_late_writes_land_without_the_fence_and_not_with_it() {
+    // A starved scheduler writes too little in the seconds by which it outlasts its Lease.
+    let _alone = alone().await;
     let server = Audited::start().await;
     let cases = [Case::Frozen, Case::Orphan, Case::Delayed, Case::ClientGo];
     join_all(cases.iter().flat_map(|&case| [false, true].map(|fenced| depose(&server, case, fenced)))).await;
