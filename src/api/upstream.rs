@@ -11,7 +11,7 @@ pub(crate) struct Upstream {
     pub retries: bool,
     /// It builds its client at the first request, on that request's runtime.
     pool: Option<Pool>,
-    #[cfg(feature = "controller")]
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
     warming: tokio::sync::Mutex<()>,
 }
 
@@ -33,13 +33,7 @@ impl Upstream {
     }
 
     pub fn none() -> Self {
-        Self {
-            namespace: "default".into(),
-            retries: false,
-            pool: None,
-            #[cfg(feature = "controller")]
-            warming: Default::default(),
-        }
+        Self { namespace: "default".into(), retries: false, pool: None, warming: Default::default() }
     }
 
     pub async fn client(&self) -> Result<Client, BoxError> {
