@@ -10,8 +10,8 @@ pub use crate::{
         leases::{Leases, RequestError, Selection},
     },
     error::with_causes,
-    names::{LeaseName, is_domain, is_service_name},
-    replica::probes::without_secrets,
+    names::{LeaseName, is_domain, is_service_name, pod_addresses},
+    replica::probes::{Get, Miss, printable, without_secrets},
 };
 
 /// The client of the preStop socket.
@@ -46,6 +46,11 @@ pub fn report_healthy(term: &Term) {
     }
 }
 
+/// Says whether the work should get a Service's traffic. Until the first call, that goes by the term's health.
+pub fn report_ready(term: &Term, is_ready: bool) {
+    term.state().ready.send_replace(Some(is_ready));
+}
+
 /// Ends the term as failed or stalled, and not the election: the candidate backs off, and stands again.
 pub fn give_up(term: &Term, reason: Reason, why: &str) {
     let state = term.state();
@@ -59,9 +64,9 @@ pub fn validate_check(check: &Check) -> Result<(), ConfigError> {
     check.validate()
 }
 
-/// One attempt of a check. The error is one line that is safe to print.
-pub async fn attempt_check(check: &Check) -> Result<(), String> {
-    check.attempt(&tokio::runtime::Handle::current()).await
+/// What [`Check::http`] sends, with further headers.
+pub fn http_get(url: String, headers: http::HeaderMap) -> Result<Get, ConfigError> {
+    Get::new(url, headers).map_err(ConfigError)
 }
 
 /// Turns the candidate into one that never stands, and only releases for holders in its pod whose containers are gone.

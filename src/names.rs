@@ -78,6 +78,13 @@ pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), ConfigErr
     Ok(())
 }
 
+/// What `POD_IP` lists. The downward API joins `status.podIPs` with commas.
+pub fn pod_addresses() -> Result<Vec<std::net::IpAddr>, ConfigError> {
+    let list = std::env::var_os("POD_IP").unwrap_or_default().to_string_lossy().into_owned();
+    let addresses = list.split(',').filter(|_| !list.is_empty()).map(|address| address.trim().parse());
+    addresses.collect::<Result<_, _>>().map_err(|_| ConfigError(Invalid::PodIp(list)))
+}
+
 pub(crate) fn host_name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
 }

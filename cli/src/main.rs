@@ -111,6 +111,10 @@ fn main() -> ExitCode {
     if let Some(code) = bench::candidate::work_if_asked() {
         return code;
     }
+    #[cfg(target_os = "linux")]
+    if is_called(process::probe::KEEPER) {
+        return process::probe::keep();
+    }
     if is_called(plugin_completion::PROGRAM) {
         return plugin_completion::main();
     }

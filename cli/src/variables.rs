@@ -94,8 +94,9 @@ fn with_variable(mut flag: Arg, is_set: fn(&str) -> bool) -> Arg {
     }
     let known = names().find(|(long, _)| Some(long.as_str()) == flag.get_long());
     let Some((_, variable)) = known.filter(|(_, variable)| is_set(variable)) else { return flag };
-    // A URL can have a comma in it, and no space.
-    let separator = matches!(flag.get_action(), ArgAction::Append).then_some(' ');
+    // A URL can have a comma in it, and no space. JSON can have both, so its variable holds one probe.
+    let is_json = flag.get_value_names().is_some_and(|names| names == ["PROBE"]);
+    let separator = (matches!(flag.get_action(), ArgAction::Append) && !is_json).then_some(' ');
     flag.env(variable.as_str()).hide_env(true).value_delimiter(separator)
 }
 

@@ -1,6 +1,6 @@
 //! Feeds the router of a Service that follows the leader, and makes its calls. It decides nothing.
 
-use std::{env, net::IpAddr, sync::Arc, time::Duration};
+use std::{env, future::pending, net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
@@ -12,13 +12,14 @@ use crate::{
     ConfigError, Reason,
     api::LeaseApi,
     error::Invalid,
-    names::{host_name, is_domain, is_service_name},
+    names::{host_name, is_domain, is_service_name, pod_addresses},
     proto::{
         Failure, Identity, Instant, Timings, Version,
         route::{Answer, Attempt, Lead, News, Next, Object, Router, Settings, Stage, Standing},
     },
     runtime::Clock,
     telemetry::Entry,
+    term::TermState,
 };
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
@@ -37,18 +38,13 @@ impl Destination {
         }
         let variable =
             |name| Some(env::var_os(name)?.to_string_lossy().into_owned()).filter(|it| !it.is_empty());
-        // The downward API joins `status.podIPs` with commas.
-        let parse = |list: String| {
-            let addresses: Result<_, _> = list.split(',').map(|address| address.trim().parse()).collect();
-            addresses.map_err(|_| ConfigError(Invalid::PodIp(list)))
-        };
         // A pod of our name in another namespace is somebody else.
         let is_at_home = variable("POD_NAMESPACE").is_none_or(|own| own == namespace);
         let pod = variable("POD_NAME").unwrap_or_else(host_name);
         Ok(Self {
             service: service.to_owned(),
             pod: Some(pod).filter(|pod| is_at_home && is_domain(pod)),
-            addresses: variable("POD_IP").map(parse).transpose()?.unwrap_or_default(),
+            addresses: pod_addresses()?,
         })
     }
 }
@@ -74,12 +70,12 @@ impl Route {
         let mut snapshot = self.lease.snapshot.subscribe();
         while snapshot.borrow_and_update().reason != Reason::Stopped {
             let standing = self.standing();
-            let served = standing.term.filter(|term| term.stage != Stage::Starting).map(|term| term.token);
+            let known = standing.term.map(|term| (term.token, term.stage));
             let next = router.next(self.clock.instant(), &standing);
             tokio::select! {
                 biased;
                 // No read that hangs may hold up the write of a handover.
-                () = new_term_serves(self.lease.snapshot.subscribe(), served) => {}
+                () = route_changes(self.lease.snapshot.subscribe(), known) => {}
                 () = self.perform(next, &mut router, &mut snapshot) => {}
             }
             router.take_news().into_iter().for_each(|news| self.log(news));
@@ -112,14 +108,9 @@ impl Route {
     fn standing(&self) -> Standing {
         let snapshot = self.lease.snapshot.borrow().clone();
         let term = snapshot.term().filter(|term| term.is_valid()).map(|term| {
-            let stage = match (term.stopping.is_cancelled(), term.healthy.is_cancelled()) {
-                (true, _) => Stage::Draining,
-                (false, true) => Stage::Serving,
-                (false, false) => Stage::Starting,
-            };
             let valid_until = self.clock.instant() + term.time_left();
             let renewed = Instant(valid_until.0.saturating_sub(self.timings.validity()));
-            Lead { token: term.token, stage, renewed }
+            Lead { token: term.token, stage: stage_of(term), renewed }
         });
         let has_expired = snapshot.expiry.is_none_or(|expiry| expiry <= tokio::time::Instant::now());
         Standing { expired: snapshot.version.filter(|_| has_expired), holder: snapshot.holder, term }
@@ -164,17 +155,39 @@ impl Route {
     }
 }
 
-/// Resolves once a term other than `served` is healthy.
-async fn new_term_serves(mut snapshot: watch::Receiver<Snapshot>, served: Option<Version>) {
+fn stage_of(term: &TermState) -> Stage {
+    match *term.ready.borrow() {
+        _ if term.stopping.is_cancelled() => Stage::Draining,
+        Some(true) => Stage::Serving,
+        Some(false) => Stage::Unready,
+        None if term.healthy.is_cancelled() => Stage::Serving,
+        None => Stage::Starting,
+    }
+}
+
+/// Resolves once a term serves or is unready, and that is not what is `known`.
+async fn route_changes(mut snapshot: watch::Receiver<Snapshot>, known: Option<(Version, Stage)>) {
     loop {
-        let term = snapshot.borrow_and_update().term().filter(|term| Some(term.token) != served).cloned();
-        if let Some(term) = term
-            && term.stopping.run_until_cancelled(term.healthy.cancelled()).await.is_some()
-            && term.is_valid()
-        {
-            return;
+        let term = snapshot.borrow_and_update().term().cloned();
+        let changes = async {
+            let Some(term) = term else { return pending().await };
+            let mut ready = term.ready.subscribe();
+            loop {
+                let (was_healthy, stage) = (term.healthy.is_cancelled(), stage_of(&term));
+                let is_news = known != Some((term.token, stage));
+                if is_news && matches!(stage, Stage::Serving | Stage::Unready) && term.is_valid() {
+                    return;
+                }
+                tokio::select! {
+                    _ = ready.changed() => {}
+                    () = term.healthy.cancelled(), if !was_healthy => {}
+                }
+            }
+        };
+        tokio::select! {
+            () = changes => return,
+            // The caller keeps the sender.
+            _ = snapshot.changed() => {}
         }
-        // The caller keeps the sender.
-        let _ = snapshot.changed().await;
     }
 }

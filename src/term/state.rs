@@ -44,6 +44,8 @@ pub(crate) struct TermState {
     pub outcome: OnceLock<Outcome>,
     /// When the process will be ended if the term has not been given up.
     pub abort_at: watch::Sender<Option<Instant>>,
+    /// Whether the work wants a Service's traffic, once it has said so.
+    pub ready: watch::Sender<Option<bool>>,
     pub(super) client: OnceLock<kube::Client>,
     inner: Mutex<Inner>,
 }
@@ -89,6 +91,7 @@ impl TermState {
             settled: CancellationToken::new(),
             outcome: OnceLock::new(),
             abort_at: watch::Sender::new(None),
+            ready: watch::Sender::new(None),
             client: OnceLock::new(),
             inner: Mutex::new(Inner { deadline, ..Inner::default() }),
         }

@@ -5,6 +5,7 @@
 
 mod errand;
 mod family;
+pub mod probe;
 mod search;
 mod signals;
 mod sys;

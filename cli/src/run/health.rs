@@ -1,54 +1,82 @@
-//! Whether COMMAND serves: a term is starting until it does, and stalled once it has not for too long.
+//! The checks of the leader's program. Startup and liveness can end its term, and readiness only steers its route.
 
-use std::{future::ready, pin::pin, time::Duration};
+use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
 use anyhow::ensure;
-use futures::{StreamExt, stream};
-use kube_handover::{Check, Reason, Term, internals};
-use tokio::time::{Instant, sleep};
-use tracing::info;
+use kube_handover::{Reason, Term, internals};
+use tokio::{time::Instant, try_join};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
 
+use super::probe::{Probe, Prober, Tolerance, Verdict, awake_for};
 use crate::duration;
 
-/// The end of a start is looked for this often, in a tenth of the time that it has taken so far.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(40);
-/// How often a program that serves is asked, unless the health timeout is short.
-const PERIOD: Duration = Duration::from_secs(1);
-/// So that requests do not pile up at a program that listens before it serves.
-const AT_ONCE_WHILE_STARTING: usize = 3;
-/// Requests that hang must not keep a later one from showing that the program has recovered. Each has a timeout.
-const AT_ONCE_LATER: usize = usize::MAX;
+/// The default, to which the time that the probes allow is added.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// How often `--health-url` is asked once it answers, unless the health timeout is short.
+const URL_PERIOD: Duration = Duration::from_secs(1);
+const URL_HASTE: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(40));
 
 #[derive(clap::Args)]
 #[group(id = "health")]
 pub struct Flags {
-    /// A term is starting until this answers, and is stopped as stalled when it no longer does
+    /// A Kubernetes probe in JSON. The other two wait until it passes, and COMMAND is killed if it fails
+    #[arg(long, value_name = "PROBE", value_parser = Probe::that_kills)]
+    startup_probe: Option<Probe>,
+    /// A Kubernetes probe in JSON. If it fails, COMMAND is killed and the term ends as stalled
+    #[arg(long, value_name = "PROBE", value_parser = Probe::that_kills)]
+    liveness_probe: Option<Probe>,
+    /// A Kubernetes probe in JSON. --service reaches the leader only while it passes. It never ends a term
+    #[arg(long, value_name = "PROBE")]
+    readiness_probe: Option<Probe>,
+    /// Short for a startup and a liveness probe: a term is starting until this answers, and stalled when it no longer does
     #[arg(long, value_name = "URL")]
     health_url: Option<String>,
-    /// How long --promote and the first answer of --health-url may take, from winning
-    #[arg(long, value_name = "D", default_value = "2m", value_parser = duration::parse, allow_hyphen_values = true)]
+    /// How long --promote, --startup-probe and the first answer of --health-url may take, from winning [default: 2m more than the probes allow]
+    #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
     #[arg(requires = "starts")]
-    start_timeout: Duration,
+    start_timeout: Option<Duration>,
     /// How long --health-url may go without an answer after that
     #[arg(long, value_name = "D", default_value = "10s", value_parser = duration::parse, allow_hyphen_values = true)]
     #[arg(requires = "health_url")]
     health_timeout: Duration,
 }
 
-impl Flags {
-    pub fn has_url(&self) -> bool {
-        self.health_url.is_some()
+pub struct Health {
+    startup: Option<Probe>,
+    /// A startup probe until it has passed, and a liveness probe from then on.
+    url: Option<Probe>,
+    liveness: Option<Probe>,
+    readiness: Option<Probe>,
+    start_timeout: Duration,
+}
+
+/// Why the term has to end.
+struct Stalled(String);
+
+impl Health {
+    pub fn new(flags: &Flags) -> anyhow::Result<Self> {
+        let start_timeout =
+            flags.start_timeout.unwrap_or(START_TIMEOUT.saturating_add(flags.allowed_start()));
+        ensure!(!start_timeout.is_zero(), "the start timeout must be above 0s");
+        let timeout = flags.health_timeout;
+        ensure!(!timeout.is_zero(), "the health timeout must be above 0s");
+        let url = flags.health_url.as_ref().map(|url| Probe::of_url(url, URL_PERIOD.min(timeout / 4)));
+        let mut url = url.transpose()?;
+        if let Some(url) = &mut url {
+            (url.timeout, url.tolerance, url.haste) = (timeout, Tolerance::Silence(timeout), URL_HASTE);
+        }
+        Ok(Self {
+            startup: flags.startup_probe.clone(),
+            url,
+            liveness: flags.liveness_probe.clone(),
+            readiness: flags.readiness_probe.clone(),
+            start_timeout,
+        })
     }
 
-    pub fn validate(&self) -> anyhow::Result<()> {
-        ensure!(!self.start_timeout.is_zero(), "the start timeout must be above 0s");
-        ensure!(!self.health_timeout.is_zero(), "the health timeout must be above 0s");
-        Ok(self.check().iter().try_for_each(internals::validate_check)?)
-    }
-
-    fn check(&self) -> Option<Check> {
-        Some(Check::http("health-url", self.health_url.as_ref()?).timeout(self.health_timeout))
+    pub fn has_checks(&self) -> bool {
+        [&self.startup, &self.url, &self.liveness, &self.readiness].into_iter().any(Option::is_some)
     }
 
     /// Resolves when the time to start is over, with its length in words.
@@ -57,59 +85,128 @@ impl Flags {
         duration::show(self.start_timeout)
     }
 
-    /// Ends the term's start once the URL answers. Returns only after it has ended the term as stalled.
-    pub async fn watch(&self, term: &Term, start_limit: impl Future<Output = String>) {
-        let (Some(check), Some(url)) = (self.check(), &self.health_url) else {
-            return std::future::pending().await;
-        };
-        let (url, began) = (internals::without_secrets(url), Instant::now());
-        let soon = || (began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        if let Err((limit, cause)) = answer(&check, soon, AT_ONCE_WHILE_STARTING, start_limit).await {
-            let why = format!("{url} has not answered within the start timeout of {limit} ({cause})");
-            return internals::give_up(term, Reason::WorkStalled, &why);
+    /// Checks a COMMAND that has run since `started`. Returns only after it has ended the term as stalled.
+    pub async fn watch(&self, term: &Term, started: Instant, start_limit: impl Future<Output = String>) {
+        if !self.has_checks() {
+            return pending().await;
         }
-        internals::report_healthy(term);
-        info!(reason = "command_healthy", "{url} answers after {}", duration::show(began.elapsed()));
-
-        let period = PERIOD.min(self.health_timeout / 4);
-        let cause = loop {
-            sleep(period).await;
-            let limit = awake_for(self.health_timeout - period);
-            if let Err(((), cause)) = answer(&check, || period, AT_ONCE_LATER, limit).await {
-                break cause;
-            }
-        };
-        let why = format!("{url} has not answered for {} ({cause})", duration::show(self.health_timeout));
+        let Err(Stalled(why)) = self.check(term, started, start_limit).await;
         internals::give_up(term, Reason::WorkStalled, &why);
     }
-}
 
-/// Asks until `check` passes. If `limit` comes first, the error has the last cause.
-async fn answer<T>(
-    check: &Check,
-    pause: impl Fn() -> Duration,
-    at_once: usize,
-    limit: impl Future<Output = T>,
-) -> Result<(), (T, String)> {
-    let turns = stream::once(ready(())).chain(stream::repeat(()).then(|()| sleep(pause())));
-    let mut attempts = pin!(turns.map(|()| internals::attempt_check(check)).buffer_unordered(at_once));
-    let (mut limit, mut cause) = (pin!(limit), "the requests hang".to_owned());
-    loop {
-        tokio::select! {
-            biased;
-            Some(attempt) = attempts.next() => match attempt {
-                Ok(()) => return Ok(()),
-                Err(error) => cause = error,
-            },
-            over = &mut limit => return Err((over, cause)),
-        }
+    async fn check(
+        &self,
+        term: &Term,
+        started: Instant,
+        start_limit: impl Future<Output = String>,
+    ) -> Result<Infallible, Stalled> {
+        let prober = |probe: &Option<Probe>| probe.as_ref().map(|probe| Prober::new(probe, started));
+        let (began, mut start_limit) = (Instant::now(), pin!(start_limit));
+        internals::report_ready(term, false);
+        start(prober(&self.startup), &mut start_limit).await?;
+        let url = start(prober(&self.url), &mut start_limit).await?;
+
+        let [answered, lived, was_ready] = [(); 3].map(|()| CancellationToken::new());
+        let passing_once = async {
+            tokio::join!(answered.cancelled(), lived.cancelled(), was_ready.cancelled());
+            on_all_passed(term, began);
+            Ok(())
+        };
+        let (never, ..) = try_join!(
+            follow_readiness(prober(&self.readiness), term, &was_ready),
+            follow_liveness(url, &answered),
+            follow_liveness(prober(&self.liveness), &lived),
+            passing_once,
+        )?;
+        Ok(never)
     }
 }
 
-/// Sleeps in steps, so that a freeze of this process, in which nothing was asked, is not held against COMMAND.
-async fn awake_for(time: Duration) {
-    const STEPS: u32 = 10;
-    for _ in 0..STEPS {
-        sleep(time / STEPS).await;
+impl Flags {
+    /// The longest that the probes may rightly take to pass for the first time.
+    fn allowed_start(&self) -> Duration {
+        let until_it_fails = |probe: &Probe| match probe.tolerance {
+            Tolerance::Failures(most) => probe.time_for(most),
+            Tolerance::Silence(limit) => limit,
+        };
+        let startup = self.startup_probe.as_ref().map(until_it_fails);
+        let liveness = self.liveness_probe.as_ref().map(until_it_fails);
+        let readiness = self.readiness_probe.as_ref().map(|probe| probe.time_for(probe.successes));
+        startup.unwrap_or_default().saturating_add(liveness.max(readiness).unwrap_or_default())
+    }
+}
+
+/// Each check of the program, readiness included, has passed once in this term.
+fn on_all_passed(term: &Term, began: Instant) {
+    internals::report_healthy(term);
+    info!(
+        reason = "command_healthy",
+        "the command has passed its checks after {}",
+        duration::show(began.elapsed())
+    );
+}
+
+/// Gives the prober back once it has passed.
+async fn start(
+    prober: Option<Prober>,
+    limit: &mut (impl Future<Output = String> + Unpin),
+) -> Result<Option<Prober>, Stalled> {
+    let Some(mut prober) = prober else { return Ok(None) };
+    loop {
+        let over = tokio::select! {
+            biased;
+            _ = prober.next() => None,
+            limit = &mut *limit => Some(limit),
+        };
+        return Err(Stalled(match (prober.verdict(), over) {
+            (Verdict::Passes, _) => return Ok(Some(prober)),
+            (Verdict::Open(_), None) => continue,
+            (Verdict::Open(cause), Some(limit)) => format!(
+                "{} has not answered within the start timeout of {limit} ({})",
+                prober.probe.target,
+                internals::printable(cause)
+            ),
+            (Verdict::Fails(cause), _) => format!("startup: {}", prober.failure(cause)),
+        }));
+    }
+}
+
+async fn follow_liveness(prober: Option<Prober>, passed: &CancellationToken) -> Result<(), Stalled> {
+    let Some(mut prober) = prober else {
+        passed.cancel();
+        return Ok(());
+    };
+    loop {
+        match prober.verdict() {
+            Verdict::Open(_) => {}
+            Verdict::Passes => passed.cancel(),
+            Verdict::Fails(cause) => return Err(Stalled(format!("liveness: {}", prober.failure(cause)))),
+        }
+        prober.next().await;
+    }
+}
+
+async fn follow_readiness(
+    prober: Option<Prober>,
+    term: &Term,
+    passed: &CancellationToken,
+) -> Result<Infallible, Stalled> {
+    let Some(mut prober) = prober else {
+        internals::report_ready(term, true);
+        passed.cancel();
+        return pending().await;
+    };
+    loop {
+        let before = std::mem::discriminant(prober.verdict());
+        if std::mem::discriminant(prober.next().await) == before {
+            continue;
+        }
+        internals::report_ready(term, *prober.verdict() == Verdict::Passes);
+        if let Verdict::Fails(cause) = prober.verdict() {
+            warn!(reason = "command_unready", "readiness: {}", prober.failure(cause));
+        } else {
+            info!(reason = "command_ready", "readiness: {} passes", prober.probe.target);
+            passed.cancel();
+        }
     }
 }

@@ -3,6 +3,8 @@
 mod action;
 mod health;
 mod job;
+mod probe;
+mod standby;
 mod supervisor;
 
 use std::{
@@ -13,12 +15,13 @@ use std::{
 
 use anyhow::{Context, bail};
 use kube_handover::{
-    Check, Election, Error, ProbeServer,
+    Election, Error, ProbeServer,
     internals::{self, with_causes},
 };
 
 use self::{
     action::Action,
+    health::Health,
     supervisor::{Ending, Supervisor},
 };
 use crate::{
@@ -26,13 +29,12 @@ use crate::{
     process::{CommandLine, Signals},
 };
 
-const READY_PERIOD: Duration = Duration::from_millis(500);
 /// What a shell reports for SIGKILL.
 const FORCED: u8 = 128 + libc::SIGKILL as u8;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[command(group = clap::ArgGroup::new("starts").args(["promote", "health_url"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("starts").args(["promote", "health_url", "startup_probe", "liveness_probe", "readiness_probe"]).multiple(true))]
 pub struct Args {
     /// The Lease that the candidates share
     #[arg(long, value_name = "NAME", value_parser = crate::lease_name::parse)]
@@ -61,9 +63,8 @@ pub struct Args {
     /// Serve /readyz, /livez, /leader and /metrics here, such as :8080 or 127.0.0.1:8080
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
-    /// Be neither ready nor a candidate until this answers: a sidecar, a dependency or, with --promote, COMMAND. Repeatable
-    #[arg(long, value_name = "URL")]
-    ready_url: Vec<String>,
+    #[command(flatten)]
+    standby: standby::Flags,
     /// Start COMMAND at once, passive, and do this on winning: an http:// URL to POST to, or a command line
     #[arg(long, value_name = "ACTION", requires = "demote")]
     promote: Option<Action>,
@@ -95,6 +96,7 @@ Examples:
   kube-handover run --lease web --stop-signal QUIT -- nginx -g 'daemon off;'
   kube-handover run --lease worker --http :8080 --ready-url http://localhost:15021/healthz/ready -- ./worker
   kube-handover run --lease api --health-url http://localhost:9000/health -- ./api
+  kube-handover run --lease db --liveness-probe '{\"tcpSocket\":{\"port\":5432},\"periodSeconds\":5}' -- ./db
   kube-handover run --lease api --ready-url http://localhost:9000/ready --promote http://localhost:9000/promote --demote http://localhost:9000/demote -- ./api
   kube-handover run --lease web --service web -- ./server
   kube-handover run --lease report --once --wait-timeout 0 -- ./report
@@ -103,9 +105,9 @@ Examples:
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     // First of all: until it has a handler, PID 1 ignores SIGTERM.
     let signals = Signals::listen(args.command.stops_on())?;
-    let election = args.election(cluster.config()?);
+    let health = Health::new(&args.health)?;
+    let election = args.election(cluster.config()?, &health)?;
     election.validate()?;
-    args.health.validate()?;
     if args.job.once && args.promote.is_some() {
         bail!(
             "--once cannot be used with --promote, which starts COMMAND on every replica and keeps it running"
@@ -121,7 +123,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 
     let leadership = election.leadership();
     args.job.limit_wait(&leadership);
-    let (mut supervisor, election, work) = Supervisor::new(&args, signals, election)?;
+    let (mut supervisor, election, work) = Supervisor::new(&args, &health, signals, election)?;
     let elected = tokio::select! {
         biased;
         never = supervisor.serve() => match never {},
@@ -132,7 +134,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 }
 
 impl Args {
-    fn election(&self, config: kube::Config) -> Election {
+    fn election(&self, config: kube::Config, health: &Health) -> anyhow::Result<Election> {
         fn set<T>(election: Election, value: Option<T>, setter: fn(Election, T) -> Election) -> Election {
             value.into_iter().fold(election, setter)
         }
@@ -145,18 +147,9 @@ impl Args {
         election = set(election, self.retry_period, Election::retry_period);
         election = set(election, self.drain_timeout, Election::drain_timeout);
         election = set(election, self.release_timeout, Election::release_timeout);
-        for (url, number) in self.ready_url.iter().zip(1..) {
-            let check =
-                Check::http(format!("ready-url-{number}"), url).gates_election(true).period(READY_PERIOD);
-            let url = internals::without_secrets(url);
-            let hint = match self.promote {
-                None => " (COMMAND starts only on winning, so it cannot be what serves this URL)",
-                Some(_) => "",
-            };
-            election = election.check(check.reason(format!("{url} does not answer{hint}")));
-        }
-        election = internals::reports_health(election, self.promote.is_some() || self.health.has_url());
-        election.crash_takeover(self.crash_takeover).fenced(self.fenced)
+        election = self.standby.checks(self.promote.is_some())?.into_iter().fold(election, Election::check);
+        election = internals::reports_health(election, self.promote.is_some() || health.has_checks());
+        Ok(election.crash_takeover(self.crash_takeover).fenced(self.fenced))
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::Args;
+use super::{Args, health::Health};
 use crate::{
     duration,
     process::{self, CannotStart, Event, Family, KillCause, Received, Signals, Variable},
@@ -69,6 +69,7 @@ impl Work {
 
 pub struct Supervisor<'a> {
     args: &'a Args,
+    health: &'a Health,
     leadership: Leadership,
     shutdown: CancellationToken,
     force: CancellationToken,
@@ -79,6 +80,8 @@ pub struct Supervisor<'a> {
     jobs: mpsc::UnboundedReceiver<Job>,
     signals: Signals,
     family: Family,
+    /// When COMMAND was last started.
+    started: Instant,
     /// A field, so that it outlives a cancelled [`serve`](Self::serve).
     term: Option<Term>,
     ending: Result<Option<Ending>, CannotStart>,
@@ -88,6 +91,7 @@ impl<'a> Supervisor<'a> {
     /// The first request to stop ends the election, and the second forces it.
     pub fn new(
         args: &'a Args,
+        health: &'a Health,
         signals: Signals,
         election: Election,
     ) -> anyhow::Result<(Self, Election, Work)> {
@@ -98,6 +102,7 @@ impl<'a> Supervisor<'a> {
             .force_on(force.clone().cancelled_owned());
         let mut supervisor = Self {
             args,
+            health,
             leadership: election.leadership(),
             shutdown,
             force,
@@ -106,6 +111,7 @@ impl<'a> Supervisor<'a> {
             jobs,
             signals,
             family: Family::adopt_orphans()?,
+            started: Instant::now(),
             term: None,
             ending: Ok(None),
         };
@@ -199,8 +205,8 @@ impl<'a> Supervisor<'a> {
         }
         self.term = Some(term.clone());
 
-        let health = &self.args.health;
-        let mut watching = pin!(health.watch(&term, health.start_limit()).fuse());
+        let health = self.health;
+        let mut watching = pin!(health.watch(&term, self.started.into(), health.start_limit()).fuse());
         let (mut running, mut asked, mut killed_for) = (Some(running), false, None);
         while self.family.is_alive() {
             tokio::select! {
@@ -266,6 +272,7 @@ impl<'a> Supervisor<'a> {
     fn start(&mut self, variables: &[Variable]) -> Result<(), CannotStart> {
         let proof_of_life = self.proof_of_life();
         let pid = self.family.start(&self.args.command, variables, proof_of_life)?;
+        self.started = Instant::now();
         info!(reason = "command_started", pid = pid.as_raw_pid(), "started the command");
         Ok(())
     }

@@ -39,6 +39,8 @@ pub struct Lead {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Starting,
+    /// The work has begun, and says that it is not ready: not yet, or no longer.
+    Unready,
     Serving,
     Draining,
 }

@@ -174,19 +174,27 @@ impl Router {
             }
             (Seen::Nothing | Seen::Absent, _) => None,
             (Seen::Present(slice), _) if slice.stranger().is_some() => None,
-            (Seen::Present(slice), Some((_, term, content))) if term.stage == Stage::Serving => {
+            (Seen::Present(slice), Some((service, term, content))) if service.takes(term.stage) => {
                 // A greater token is a successor's that we have not heard of, or came out of a backup. Only in the
                 // second case can we renew after seeing it.
                 let outranked = slice.token() > Some(term.token) && term.renewed <= slice.seen;
                 (!outranked && !slice.shows(&content))
                     .then(|| (at_once, Call::Patch(family, slice.patch(content))))
             }
-            (Seen::Present(slice), _) if slice.condemned => {
+            (Seen::Present(slice), _) if slice.condemned || self.is_unwanted(slice, standing) => {
                 Some((at_once, Call::Patch(family, slice.patch(slice::emptied(self.service.as_ref())))))
             }
             // Our view of the Lease can be older than the slice, so it is not enough.
             (Seen::Present(slice), _) => Some((slice.abandoned_since? + GRACE, Call::Get(Object::Lease))),
         }
+    }
+
+    /// Whether it sends traffic to our own term, which is not ready for that.
+    fn is_unwanted(&self, slice: &Slice, standing: &Standing) -> bool {
+        let unready = standing.term.filter(|term| term.stage == Stage::Unready);
+        unready.is_some_and(|term| slice.token() == Some(term.token))
+            && !slice.is_empty()
+            && self.service.as_ref().is_some_and(|service| !service.takes(Stage::Unready))
     }
 
     fn on_read(&mut self, now: Instant, standing: &Standing, object: Object, answer: Answer) {

@@ -4,6 +4,8 @@ use std::{fmt, net::IpAddr};
 
 use serde_json::{Value, json};
 
+use super::Stage;
+
 /// An EndpointSlice holds the addresses of one family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Family {
@@ -61,6 +63,12 @@ impl Service {
         let named =
             |family: &Family| items(&self.0["spec"]["ipFamilies"]).any(|it| *it == family.to_string());
         Family::BOTH.into_iter().filter(named).collect()
+    }
+
+    /// Whether a leader at that stage should be its endpoint.
+    pub(super) fn takes(&self, stage: Stage) -> bool {
+        stage == Stage::Serving
+            || (stage == Stage::Unready && self.0["spec"]["publishNotReadyAddresses"] == true)
     }
 
     pub(super) fn as_owner(&self) -> Value {

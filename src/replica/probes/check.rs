@@ -84,10 +84,13 @@ impl Check {
         Self::ready_made(name, endpoint::address(address.to_string()), endpoint::shakes_hands)
     }
 
-    /// Passes while a GET of `url` gives a status from 200 to 399. As in the kubelet's probes, `https` is
-    /// allowed, and the certificate is not verified.
+    /// Passes while a GET of `url` gives a status from 200 to 399, and its body or the first 10 KiB of that.
+    ///
+    /// As in the kubelet's probes, the user agent is `kube-probe`, a certificate is not verified, and redirects are
+    /// followed on the same host. One to another host passes, and the tenth in a row fails.
     pub fn http(name: impl Into<String>, url: impl fmt::Display) -> Self {
-        Self::ready_made(name, endpoint::url(url.to_string()), endpoint::succeeds)
+        let get = endpoint::Get::new(url.to_string(), http::HeaderMap::new());
+        Self::ready_made(name, get, |get| async move { Ok(get.attempt(Duration::MAX).await?) })
     }
 
     pub(crate) fn ready_made<Target, Fut>(
@@ -174,11 +177,16 @@ impl Check {
             Err(_) => format!("timed out after {:?}", self.timeout),
         };
         let cause = &cause[..cause.floor_char_boundary(LONGEST_CAUSE)];
-        let text =
-            self.reason.as_ref().map_or_else(|| cause.to_owned(), |reason| format!("{reason}: {cause}"));
-        // Quotes are harmless here, and common in messages.
-        Err(text.escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\""))
+        Err(printable(
+            &self.reason.as_ref().map_or_else(|| cause.to_owned(), |reason| format!("{reason}: {cause}")),
+        ))
     }
+}
+
+/// One line without control characters.
+pub fn printable(text: &str) -> String {
+    // Quotes are harmless here, and common in messages.
+    text.escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"")
 }
 
 impl fmt::Debug for Check {

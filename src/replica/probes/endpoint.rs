@@ -1,8 +1,14 @@
 //! Asking whether an endpoint answers. Each attempt opens a new connection, as a new caller would.
 
-use http::{Request, Response, Uri, uri::Authority};
+mod get;
+mod reference;
+
+use http::{Request, Uri, uri::Authority};
 use kube::client::Body;
 
+pub use self::get::Get;
+#[cfg(feature = "unstable-internals")]
+pub use self::get::Miss;
 use crate::{BoxError, api::never_connected, error::Invalid};
 
 pub(super) fn address(text: String) -> Result<Authority, Invalid> {
@@ -10,7 +16,7 @@ pub(super) fn address(text: String) -> Result<Authority, Invalid> {
     parsed.filter(|address| is_plain(address) && address.port().is_some()).ok_or(Invalid::Address(text))
 }
 
-pub(super) fn url(text: String) -> Result<Uri, Invalid> {
+fn url(text: String) -> Result<Uri, Invalid> {
     let usable = |url: &Uri| {
         matches!(url.scheme_str(), Some("http" | "https")) && url.authority().is_some_and(is_plain)
     };
@@ -40,23 +46,10 @@ pub(super) async fn accepts(address: Authority) -> Result<(), BoxError> {
 
 pub(super) async fn shakes_hands(address: Authority) -> Result<(), BoxError> {
     let client = client(format!("https://{address}").parse()?)?;
-    match get(&client, "/").await {
+    match client.send(Request::new(Body::empty())).await {
         Err(error) if never_connected(&error) => Err(root_cause(&error)),
         // What follows the handshake need not be HTTP, and may want a certificate of ours.
         _ => Ok(()),
-    }
-}
-
-pub(super) async fn succeeds(url: Uri) -> Result<(), BoxError> {
-    let path = format!("{}{}", url.path(), url.query().map(|query| format!("?{query}")).unwrap_or_default());
-    let mut origin = url.into_parts();
-    origin.path_and_query = Some("/".parse()?);
-    let client = client(origin.try_into()?)?;
-    let status = get(&client, &path).await.map_err(|error| root_cause(&error))?.status();
-    if status.is_success() || status.is_redirection() {
-        Ok(())
-    } else {
-        Err(format!("status {status}").into())
     }
 }
 
@@ -64,14 +57,11 @@ pub(super) async fn succeeds(url: Uri) -> Result<(), BoxError> {
 fn client(origin: Uri) -> kube::Result<kube::Client> {
     let mut config = kube::Config::new(origin);
     config.default_retry = false;
+    config.disable_compression = true;
     config.accept_invalid_certs = true;
     // An empty image has no trust store to load.
     config.root_cert = Some(Vec::new());
     config.try_into()
-}
-
-async fn get(client: &kube::Client, path: &str) -> kube::Result<Response<Body>> {
-    client.send(Request::get(path).body(Body::empty()).map_err(kube::Error::HttpError)?).await
 }
 
 /// The layers above it only say that there was an error.

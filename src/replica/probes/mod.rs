@@ -21,10 +21,13 @@ pub use self::check::Check;
 #[cfg(feature = "controller")]
 pub(crate) use self::check::Gates;
 pub(crate) use self::checklist::{CheckId, Checklist};
-#[cfg(feature = "unstable-internals")]
-pub use self::endpoint::without_secrets;
 #[cfg(feature = "server")]
 pub use self::server::ProbeServer;
+#[cfg(feature = "unstable-internals")]
+pub use self::{
+    check::printable,
+    endpoint::{Get, Miss, without_secrets},
+};
 use super::Replica;
 use crate::{Reason, Status, Token, sync::lock};
 

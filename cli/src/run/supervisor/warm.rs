@@ -91,7 +91,7 @@ impl Supervisor<'_> {
         promote: &Action,
         demote: &Action,
     ) -> Result<(), Fate> {
-        let health = &self.args.health;
+        let health = self.health;
         let mut start_limit = pin!(health.start_limit());
         // The end of the term does not cancel a promote, since nothing would then say when it is over.
         let promoted = tokio::select! {
@@ -106,13 +106,12 @@ impl Supervisor<'_> {
         match promoted {
             None => return Ok(()),
             Some(Ok(())) => {
-                if !health.has_url() {
+                if !health.has_checks() {
                     internals::report_healthy(term);
                 }
                 info!(reason = "promoted", "promoted the command");
-                if self.attend(term_ends(term, health.watch(term, start_limit))).await?
-                    == Some(Reason::WorkStalled)
-                {
+                let watching = health.watch(term, self.started.into(), start_limit);
+                if self.attend(term_ends(term, watching)).await? == Some(Reason::WorkStalled) {
                     return Err(Fate::Kill(KillCause::Stalled));
                 }
             }
