@@ -16,6 +16,9 @@ pub struct Flags {
     /// Exit 75 if another holder is still at work after this long. 0 runs COMMAND only if nobody else is at work
     #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
     wait_timeout: Option<Duration>,
+    /// Exit with this in place of 75 when --wait-timeout has passed. With 0, a skipped run counts as a success
+    #[arg(long, value_name = "N", default_value_t = GAVE_UP, requires = "wait_timeout")]
+    skipped_exit_code: u8,
     /// Never start COMMAND a second time, and fail unless it has run to its own end
     #[arg(long)]
     pub once: bool,
@@ -30,7 +33,7 @@ impl Flags {
     pub fn exit_code(&self, leadership: &Leadership, ending: Option<Ending>, code: u8) -> u8 {
         match ending {
             Some(Ending::ByItself(_)) => code,
-            _ if internals::gave_up(leadership) => GAVE_UP,
+            _ if internals::gave_up(leadership) => self.skipped_exit_code,
             _ if !self.once => code,
             Some(_) => code.max(1),
             None => {

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 pub use self::{
     message::*,
-    objects::{Family, Flaw, Service},
+    objects::{Family, Flaw, LEADER_ONLY, Service},
     slice::{MANAGED_BY, MANAGER},
 };
 use self::{objects::Place, slice::Slice};

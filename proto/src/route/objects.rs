@@ -6,6 +6,10 @@ use serde_json::{Value, json};
 
 use super::Stage;
 
+/// A label that no pod has. In a selector it makes Kubernetes empty its own slices, which it leaves as they are if
+/// the selector is taken off.
+pub const LEADER_ONLY: &str = "kube-handover/leader-only";
+
 /// An EndpointSlice holds the addresses of one family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Family {
@@ -56,7 +60,10 @@ impl Service {
         if self.0["spec"]["type"] == "ExternalName" {
             return Some(Flaw::ExternalName);
         }
-        self.0["spec"]["selector"].as_object().filter(|labels| !labels.is_empty()).map(|_| Flaw::Selector)
+        let selector = self.0["spec"]["selector"].as_object();
+        selector
+            .filter(|labels| !labels.is_empty() && !labels.contains_key(LEADER_ONLY))
+            .map(|_| Flaw::Selector)
     }
 
     pub fn families(&self) -> Vec<Family> {
