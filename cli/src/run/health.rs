@@ -210,3 +210,28 @@ async fn follow_readiness(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn the_default_start_timeout_outlasts_what_the_probes_allow() {
+        let start_timeout = |flag: &str| {
+            let cli = crate::Cli::parse_from(["", "run", "--lease=a", flag, "true"]);
+            let crate::Command::Run(args) = cli.command else { unreachable!() };
+            Health::new(&args.health).unwrap().start_timeout.as_secs()
+        };
+        assert_eq!(start_timeout("--health-url=http://localhost/"), 120);
+        for (kind, fields, allowed) in [
+            ("startup", r#""initialDelaySeconds":300,"failureThreshold":60"#, 900),
+            ("startup", r#""timeoutSeconds":30,"failureThreshold":60"#, 1800),
+            ("readiness", r#""initialDelaySeconds":600"#, 600),
+        ] {
+            let flag = format!(r#"--{kind}-probe={{"tcpSocket":{{"port":1}},{fields}}}"#);
+            assert!((allowed + 120..allowed + 180).contains(&start_timeout(&flag)), "{flag}");
+        }
+    }
+}

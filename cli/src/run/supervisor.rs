@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::Fuse};
 use kube_handover::{Election, Leadership, Reason, Term, internals};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -221,7 +221,7 @@ impl<'a> Supervisor<'a> {
                     self.family.kill();
                 }
                 event = self.family.next(&mut self.signals) => self.on_signal(event),
-                () = &mut watching, if running.is_some() && !asked => {}
+                () = &mut watching => {}
             }
             // The election now counts the drain timeout for what COMMAND has left behind.
             if let Some(status) = self.family.status()
@@ -233,6 +233,10 @@ impl<'a> Supervisor<'a> {
                 if !asked && !status.success() {
                     _ = running.send(Failure::Exited(process::exit_code(status)));
                 }
+            }
+            if running.is_none() || asked {
+                // That also kills a probe's command, whose timeout nothing would watch any more.
+                watching.set(Fuse::terminated());
             }
             self.ending = Ok(self.ending(asked));
         }

@@ -24,6 +24,15 @@ async fn it_gives_up_on_a_holder_at_work_and_leaves_the_lease_as_it_was() {
 }
 
 #[tokio::test]
+async fn a_skipped_run_can_count_as_a_success_and_a_failed_one_still_fails() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let mut job = run_script(namespace.admin(), &format!("{FLOCK} --skipped-exit-code=0"), "exit 75");
+    exits(75, &mut job).await;
+    let _holder = leader(namespace.admin(), &judge, Work::Prompt, "").await;
+    exits(0, &mut job).await.line("gave_up").await;
+}
+
+#[tokio::test]
 async fn it_takes_a_free_lease_waits_a_silent_holder_out_and_gives_the_commands_code() {
     let namespace = Namespace::new().await;
     namespace.create_lease(LEASE, held_by("crashed", 2)).await;

@@ -27,6 +27,10 @@ impl Program {
         Self { name, port: free_port(), judge: judge.clone() }
     }
 
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn url(&self, path: &str) -> String {
         format!("http://127.0.0.1:{}/{path}", self.port)
     }
@@ -122,6 +126,8 @@ impl Server<'_> {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         if request.starts_with("POST") {
             println!("got {path} from {}", headers["Kube-Handover-Identity"]);
+        } else {
+            println!("asked {path}");
         }
         if path == "/health" && self.is_held("stuck") {
             println!("stuck on a request");

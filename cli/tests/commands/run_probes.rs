@@ -10,7 +10,7 @@ use kube_handover_lab::{Judge, Namespace, Process, Proxy, Signal, Work, eventual
 use crate::support::*;
 
 /// Starts `run` with its probes, and returns their port too.
-async fn serving(
+pub async fn serving(
     access: &kube_handover_lab::Access,
     judge: &Judge,
     work: Work,
@@ -29,7 +29,7 @@ async fn serving(
 }
 
 /// The status code and the whole response.
-fn get(port: u16, path: &str) -> (u16, String) {
+pub fn get(port: u16, path: &str) -> (u16, String) {
     let mut connection = TcpStream::connect(("127.0.0.1", port)).unwrap();
     write!(connection, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
     let mut response = String::new();

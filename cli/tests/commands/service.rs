@@ -8,7 +8,7 @@ use kube::{
 };
 use kube_handover_lab::{
     Access, Binary, CANDIDATE_VERBS, Fault, Namespace, Process, Proxy, Requests, Signal, binary, command,
-    eventually,
+    eventually, free_port,
 };
 use serde_json::{Value, json};
 
@@ -168,6 +168,53 @@ async fn a_leader_that_is_starting_takes_the_route_from_the_last_and_gets_it_onc
     assert_eq!(second.count("service_routed"), 0);
     starting.heal();
     site.reaches("10.1.0.2").await;
+}
+
+/// A flag for a probe that passes while `file` exists.
+fn probe_of(kind: &str, file: &std::path::Path) -> String {
+    let exec = json!({ "command": ["test", "-e", file] });
+    format!("--{kind}-probe={}", json!({ "exec": exec, "periodSeconds": 1, "timeoutSeconds": 60 }))
+}
+
+#[tokio::test]
+async fn the_route_follows_the_readiness_probe_and_does_not_wait_for_liveness() {
+    for actions in ["", "--promote=true --demote=true"] {
+        let site = Site::new().await;
+        let file = site.0.directory().join("ready");
+        let late = json!({ "tcpSocket": { "port": free_port() }, "initialDelaySeconds": 600 });
+        let flags = format!("{actions} {} --liveness-probe={late}", probe_of("readiness", &file));
+        let leader = candidate(site.0.admin(), "a", "10.1.0.1", &flags);
+        leader.line("command_unready").await;
+        site.is_emptied().await;
+        assert_eq!(leader.count("service_routed"), 0);
+        for _ in 0..2 {
+            std::fs::write(&file, "").unwrap();
+            site.reaches("10.1.0.1").await;
+            std::fs::remove_file(&file).unwrap();
+            site.is_emptied().await;
+        }
+        assert_eq!(["command_started", "ending the term"].map(|it| leader.count(it)), [1, 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_service_that_publishes_what_is_not_ready_reaches_an_unready_leader() {
+    let site = Site(Namespace::new().await);
+    site.service(json!({ "publishNotReadyAddresses": true })).await;
+    let flags = probe_of("readiness", &site.0.directory().join("never"));
+    let leader = candidate(site.0.admin(), "a", "10.1.0.1", &flags);
+    leader.line("command_unready").await;
+    assert_eq!(site.reaches("10.1.0.1").await["endpoints"][0]["conditions"]["ready"], true);
+    site.patch("Service", "worker", json!({ "spec": { "publishNotReadyAddresses": false } })).await;
+    site.is_emptied().await;
+}
+
+#[tokio::test]
+async fn a_selector_that_no_pod_matches_is_as_good_as_none() {
+    let site = Site(Namespace::new().await);
+    site.service(json!({ "selector": { "app": "worker", "kube-handover/leader-only": "true" } })).await;
+    let _leader = candidate(site.0.admin(), "a", "10.1.0.1", "");
+    site.reaches("10.1.0.1").await;
 }
 
 #[tokio::test]

@@ -86,6 +86,7 @@ impl Get {
 
     /// The last response. A redirect to another host is one, and to another port or scheme is not.
     async fn follow(mut self) -> Result<Response<Body>, BoxError> {
+        let has_own_referer = self.headers.contains_key(header::REFERER);
         for _ in 0..MOST_REQUESTS {
             let response = self.send().await?;
             let redirects = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
@@ -98,6 +99,11 @@ impl Get {
             }
             if reference::has_scheme(location) {
                 self.headers.remove(header::HOST);
+            }
+            if self.url.scheme_str() == Some("https") && next.scheme_str() == Some("http") {
+                self.headers.remove(header::REFERER);
+            } else if !has_own_referer {
+                self.headers.insert(header::REFERER, self.url.to_string().parse()?);
             }
             self.url = next;
         }

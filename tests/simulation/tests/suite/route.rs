@@ -20,6 +20,7 @@ enum Event {
     Hear(usize),
     Acquire(usize),
     BecomeHealthy,
+    BecomeUnready,
     Release,
     DeleteSlice,
     Pass(Duration),
@@ -47,6 +48,8 @@ struct World {
     /// The greatest token that has ever had the route.
     routed: u64,
     writes: usize,
+    /// What a leader has sent while it was unready, with its token.
+    while_unready: Vec<(Version, Call)>,
 }
 
 fn identity(candidate: usize) -> Identity {
@@ -73,7 +76,17 @@ impl World {
         };
         let candidates = (0..CANDIDATES).map(candidate).collect();
         let now = Instant::default();
-        Self { now, version: 1, term: None, slice: None, candidates, late: Vec::new(), routed: 0, writes: 0 }
+        Self {
+            now,
+            version: 1,
+            term: None,
+            slice: None,
+            candidates,
+            late: Vec::new(),
+            routed: 0,
+            writes: 0,
+            while_unready: Vec::new(),
+        }
     }
 
     fn standing(&self, index: usize) -> Standing {
@@ -94,7 +107,8 @@ impl World {
     }
 
     fn is_in_order(&self) -> bool {
-        if self.term.is_some() { self.reaches_the_leader() } else { self.route().is_none() }
+        let serves = self.term.is_some_and(|(_, term)| term.stage == Stage::Serving);
+        if serves { self.reaches_the_leader() } else { self.route().is_none() }
     }
 
     /// The API server, which also judges every write.
@@ -129,7 +143,12 @@ impl World {
         slice["metadata"]["resourceVersion"] = json!(self.version.to_string());
         let reached = self.reaches_the_leader();
         self.slice = Some(slice.clone());
-        assert!(!reached || self.reaches_the_leader(), "{call:?} takes the route from the leader");
+        let is_own_wish =
+            self.term.is_some_and(|(_, term)| self.while_unready.contains(&(term.token, call.clone())));
+        assert!(
+            !reached || self.reaches_the_leader() || is_own_wish,
+            "{call:?} takes the route from the leader"
+        );
         if let Some((token, _)) = self.route() {
             assert!(token >= self.routed, "{call:?} takes the route back from {}", self.routed);
             let early =
@@ -146,7 +165,14 @@ impl World {
         let candidate = &mut self.candidates[index];
         self.candidates[index].progress = match std::mem::replace(&mut candidate.progress, Progress::Idle) {
             Progress::Idle => match candidate.router.next(now, &standing) {
-                Next::Send(call) => Progress::Made(call),
+                Next::Send(call) => {
+                    if let Some(term) = standing.term.filter(|term| term.stage == Stage::Unready) {
+                        let routes = matches!(&call, Call::Patch(_, body) if !body["endpoints"][0].is_null());
+                        assert!(!routes, "{call:?} routes to a term that is unready");
+                        self.while_unready.push((term.token, call.clone()));
+                    }
+                    Progress::Made(call)
+                }
                 Next::Wait(until) => {
                     assert!(until > now, "it spins");
                     return false;
@@ -187,6 +213,7 @@ impl World {
                 self.term = Some((index, term));
             }
             Event::BecomeHealthy => self.term.iter_mut().for_each(|(_, term)| term.stage = Stage::Serving),
+            Event::BecomeUnready => self.term.iter_mut().for_each(|(_, term)| term.stage = Stage::Unready),
             Event::Release => self.term = None,
             Event::DeleteSlice => self.slice = None,
             Event::Pass(time) => self.now = self.now + time,
@@ -227,6 +254,7 @@ fn histories() -> impl Strategy<Value = Vec<Event>> {
         1 => (0..CANDIDATES).prop_map(Event::Hear),
         1 => (0..CANDIDATES).prop_map(Event::Acquire),
         3 => Just(Event::BecomeHealthy),
+        1 => Just(Event::BecomeUnready),
         1 => prop_oneof![Just(Event::Release), Just(Event::DeleteSlice), Just(Event::DeleteSlice)],
         2 => (0..4000u64).prop_map(|millis| Event::Pass(ms(millis))),
     ];
@@ -237,10 +265,10 @@ proptest! {
     #![proptest_config(crate::promises::cases(512))]
 
     #[test]
-    fn the_route_never_goes_back_and_ends_with_the_leader_or_nobody(history in histories()) {
+    fn the_route_never_goes_back_and_ends_with_the_leader_or_nobody(history in histories(), is_ready: bool) {
         let mut world = World::new();
         history.into_iter().for_each(|event| world.happen(event));
-        world.happen(Event::BecomeHealthy);
+        world.happen(if is_ready { Event::BecomeHealthy } else { Event::BecomeUnready });
         world.calm(secs(10));
         prop_assert!(world.is_in_order());
         // As when the garbage collector has been.
@@ -278,6 +306,19 @@ fn it_is_emptied_after_the_grace_if_nobody_leads_or_the_leader_is_still_starting
         assert!(world.route().is_some(), "{event:?}");
         world.calm(ms(100));
         assert_eq!(world.route(), None, "{event:?}");
+    }
+}
+
+#[test]
+fn a_leader_gives_its_route_up_and_takes_it_back_by_one_call_each() {
+    let mut world = World::led_by_the_first();
+    for (event, is_reached) in [(Event::BecomeUnready, false), (Event::BecomeHealthy, true)] {
+        let before = world.writes;
+        world.happen(event);
+        world.happen(Event::Advance(0, 2));
+        assert_eq!(world.reaches_the_leader(), is_reached);
+        world.calm(secs(60));
+        assert_eq!(world.writes, before + 1);
     }
 }
 
