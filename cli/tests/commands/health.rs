@@ -1,7 +1,6 @@
 //! `run --health-url`, and what `status` and `wait` make of it.
 
 use kube_handover_lab::{Judge, Namespace, Process, Signal, eventually};
-use rustix::process::{Pid, kill_process};
 
 use crate::{program::*, support::*};
 
@@ -51,37 +50,6 @@ async fn a_program_that_does_not_start_in_time_is_stopped_and_its_replica_backs_
     a.free("health");
     run.line("command_healthy").await;
     assert_eq!(run.terminate().await.code(), Some(0));
-}
-
-#[tokio::test]
-async fn a_program_that_freezes_is_killed_and_another_replica_leads() {
-    play_if_asked();
-    let namespace = Namespace::new().await;
-    for is_warm in [false, true] {
-        let judge = Judge::new();
-        let a = Program::new("a", &judge);
-        let flags = "--health-timeout=3s --drain-timeout=10m";
-        let mut first = match is_warm {
-            false => cold(&namespace, &a, flags),
-            true => a.warm(
-                namespace.admin(),
-                &format!("--health-url={} {flags}", a.url("health")),
-                &a.url("promote"),
-                &a.url("demote"),
-            ),
-        };
-        first.line("command_healthy").await;
-        let mut second = standby(namespace.admin(), &judge, "").await;
-        kill_process(Pid::from_raw(judge.starts()[0].pid.cast_signed()).unwrap(), Signal::STOP).unwrap();
-
-        assert_eq!(judge.started(2).await.name, "second");
-        assert!(!any_is_alive(&first).await);
-        judge.assert_safe();
-        first.line("cause=\"stalled\"").await;
-        let code = if is_warm { first.exited().await } else { first.terminate().await }.code();
-        assert_eq!(code, Some(if is_warm { 137 } else { 0 }));
-        second.terminate().await;
-    }
 }
 
 #[tokio::test]

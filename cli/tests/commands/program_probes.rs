@@ -29,12 +29,16 @@ fn start(is_warm: bool, namespace: &Namespace, program: &Program, flags: &str) -
 #[tokio::test]
 async fn liveness_kills_a_frozen_program_and_another_replica_leads() {
     let (namespace, _) = stage().await;
-    for is_warm in [false, true] {
+    for (is_warm, by_url) in [(false, false), (true, false), (false, true), (true, true)] {
         let judge = Judge::new();
         let a = Program::new("a", &judge);
         let liveness = probe("liveness", &a, "health", r#""timeoutSeconds":2"#);
         let startup = probe("startup", &a, "health", r#""failureThreshold":600"#);
-        let mut first = start(is_warm, &namespace, &a, &format!("{startup} {liveness} --drain-timeout=10m"));
+        let (flags, cause) = match by_url {
+            true => (format!("--health-url={} --health-timeout=3s", a.url("health")), "not answered for 3s"),
+            false => (format!("{startup} {liveness}"), "3 times in a row (timed out after 2s)"),
+        };
+        let mut first = start(is_warm, &namespace, &a, &format!("{flags} --drain-timeout=10m"));
         first.line("command_healthy").await;
         let mut second = standby(namespace.admin(), &judge, "").await;
         kill_process(Pid::from_raw(judge.starts()[0].pid.cast_signed()).unwrap(), Signal::STOP).unwrap();
@@ -43,10 +47,7 @@ async fn liveness_kills_a_frozen_program_and_another_replica_leads() {
         assert!(!any_is_alive(&first).await);
         judge.assert_safe();
         first.line("cause=\"stalled\"").await;
-        assert_contains(
-            &first.stderr(),
-            &["work_stalled", "liveness: ", "3 times in a row (timed out after 2s)"],
-        );
+        assert_contains(&first.stderr(), &["work_stalled", "liveness: ", cause]);
         let code = if is_warm { first.exited().await } else { first.terminate().await }.code();
         assert_eq!(code, Some(if is_warm { 137 } else { 0 }));
         second.terminate().await;
