@@ -18,6 +18,13 @@ spec:
     spec:
       serviceAccountName: elector
       terminationGracePeriodSeconds: 10
+      topologySpreadConstraints: # A standby on the leader's node would be lost with it.
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: { app: controller }
+          matchLabelKeys: [pod-template-hash] # The old pods of a rollout do not count.
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -42,3 +49,14 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+---
+# A drain of nodes leaves one pod that can lead.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: controller
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: { app: controller }

@@ -13,9 +13,18 @@ spec:
   template:
     metadata:
       labels: { app: operator }
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: handover
     spec:
       serviceAccountName: elector
       terminationGracePeriodSeconds: 10
+      topologySpreadConstraints: # A standby on the leader's node would be lost with it.
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: { app: operator }
+          matchLabelKeys: [pod-template-hash] # The old pods of a rollout do not count.
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -56,3 +65,14 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+---
+# A drain of nodes leaves one pod that can lead.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: operator
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: { app: operator }

@@ -21,6 +21,10 @@ rules:
     resourceNames: [worker-ipv4, worker-ipv6]
     # Nothing is ever deleted. Where OwnerReferencesPermissionEnforcement is on, changing the owner takes that verb.
     verbs: [get, create, patch, delete]
+  # OpenShift asks for this before it admits a pod's address. Elsewhere it means nothing.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices/restricted]
+    verbs: [create]
   - apiGroups: [""]
     resources: [services]
     resourceNames: [worker]

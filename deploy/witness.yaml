@@ -17,6 +17,13 @@ spec:
     spec:
       serviceAccountName: elector
       terminationGracePeriodSeconds: 10
+      topologySpreadConstraints: # A standby on the leader's node would be lost with it.
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: { app: worker }
+          matchLabelKeys: [pod-template-hash] # The old pods of a rollout do not count.
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -50,6 +57,9 @@ spec:
             - --http=:8080
             - --
             - /worker
+          env:
+            - name: KUBE_HANDOVER_TEMPLATE_HASH # Tells a new revision, which has to prove itself, from the old.
+              valueFrom: { fieldRef: { fieldPath: "metadata.labels['pod-template-hash']" } }
           ports:
             - { name: probes, containerPort: 8080 }
           readinessProbe:
@@ -61,3 +71,14 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+---
+# A drain of nodes leaves one pod that can lead.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: worker
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: { app: worker }

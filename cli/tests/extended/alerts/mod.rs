@@ -42,7 +42,7 @@ fn the_pod_monitor_finds_the_probes_of_the_shipped_pods() {
         include_str!("../../../../deploy/library.yaml"),
         include_str!("../../../../deploy/warm.yaml"),
     ] {
-        let pod = &parse(manifest)["spec"]["template"];
+        let pod = &parse(manifest.split("\n---\n").next().unwrap())["spec"]["template"];
         for (key, value) in monitor["selector"]["matchLabels"].as_object().unwrap() {
             assert_eq!(&pod["metadata"]["labels"][key], value);
         }
