@@ -1,4 +1,4 @@
-//! Finding, or fetching, the Kubernetes programs and Prometheus.
+//! Finding, or fetching, the Kubernetes programs, Prometheus, kustomize and Helm.
 
 mod debian;
 mod releases;
@@ -37,6 +37,12 @@ pub enum Binary {
     Prometheus,
     /// promtool.
     Promtool,
+    /// kustomize.
+    Kustomize,
+    /// Helm 3. On `PATH` it has to be called `helm3`.
+    Helm3,
+    /// Helm 4. On `PATH` it has to be called `helm4`.
+    Helm4,
 }
 
 impl Binary {
@@ -52,6 +58,19 @@ impl Binary {
             Self::ControllerManager => "kube-controller-manager",
             Self::Prometheus => "prometheus",
             Self::Promtool => "promtool",
+            Self::Kustomize => "kustomize",
+            Self::Helm3 => "helm3",
+            Self::Helm4 => "helm4",
+        }
+    }
+
+    /// For one that comes only from conda-forge: its package, and its name in there.
+    fn own_package(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Kustomize => Some(("kustomize=5.8.1", "kustomize")),
+            Self::Helm3 => Some(("kubernetes-helm=3.19.0", "helm")),
+            Self::Helm4 => Some(("kubernetes-helm=4.2.0", "helm")),
+            _ => None,
         }
     }
 }
@@ -106,13 +125,26 @@ impl Sources {
                 format!("The tests need {name}, and it is not on PATH. Install Prometheus 2.42 or later.\napt: {error}")
             });
         }
+        if let Some((package, program)) = binary.own_package() {
+            let prefix = self.cache.join("kube-handover").join(package.replace('=', "-"));
+            let path = prefix.join("bin").join(program);
+            if !path.is_file() {
+                self.install_with_conda(&prefix, &[package]).map_err(|error| {
+                    format!("The tests need {package}, and there is no {name} on PATH.\nconda-forge: {error}")
+                })?;
+            }
+            return Ok(path);
+        }
         let conda = self.cache.join("k8s-1.34");
         let released = self.cache.join("k8s-1.34-releases");
         let cached = || first_in(&[conda.join("bin"), released.clone()], name);
         let mut failures = Vec::new();
         if cached().is_none() {
-            failures
-                .extend(self.install_with_conda(&conda).err().map(|error| format!("conda-forge: {error}")));
+            failures.extend(
+                self.install_with_conda(&conda, &CONDA_PACKAGES)
+                    .err()
+                    .map(|error| format!("conda-forge: {error}")),
+            );
         }
         if cached().is_none() {
             let installed = self.releases.install(binary, &released);
@@ -131,12 +163,12 @@ impl Sources {
         })
     }
 
-    fn install_with_conda(&self, prefix: &Path) -> Result<(), String> {
+    fn install_with_conda(&self, prefix: &Path, packages: &[&str]) -> Result<(), String> {
         let tool = ["micromamba", "conda"].iter().find_map(|name| first_in(&self.directories, name));
         let mut create = Command::new(tool.ok_or("neither micromamba nor conda is on PATH")?);
-        announce(&format!("fetching {} from conda-forge into {prefix:?}", CONDA_PACKAGES.join(", ")));
+        announce(&format!("fetching {} from conda-forge into {prefix:?}", packages.join(", ")));
         create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
-        run(create.arg("--prefix").arg(prefix).args(CONDA_PACKAGES)).map(drop)
+        run(create.arg("--prefix").arg(prefix).args(packages)).map(drop)
     }
 }
 
