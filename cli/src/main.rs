@@ -84,8 +84,8 @@ enum Command {
     Wait(wait::Args),
     /// Show which permissions a candidate lacks, and whether a fence locks it out
     Check(check::Args),
-    /// Put `run` or `release-after` into a workload's manifest; needs no cluster
-    Inject(inject::Args),
+    /// Put `run` or `release-after` into a workload's manifest, or take it out; needs no cluster
+    Inject(Box<inject::Args>),
     /// Print a policy by which the API server refuses a deposed leader's writes
     Fence(fence::Args),
     /// Copy this binary to PATH
@@ -137,7 +137,7 @@ fn main() -> ExitCode {
         Command::StepDown(args) => block_on(step_down::main(args, &cli.cluster)),
         Command::Wait(args) => block_on(wait::main(args, &cli.cluster)),
         Command::Check(args) => block_on(check::main(args, &cli.cluster)),
-        Command::Inject(args) => inject::main(args, &cli.cluster),
+        Command::Inject(args) => inject::main(*args, &cli.cluster),
         Command::Fence(args) => fence::main(args, &cli.cluster),
         #[cfg(target_os = "linux")]
         Command::Install(args) => install::main(args),

@@ -9,6 +9,7 @@ use anyhow::{Context, bail};
 use kube_handover::internals::Leases;
 use serde_json::{Value, json};
 
+pub use self::service::name as service_name;
 use crate::{cluster, text};
 
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub struct Args {
     #[arg(long)]
     release_after: bool,
     /// Ask also for what `run --service` needs
-    #[arg(long, value_name = "NAME", value_parser = service::name, conflicts_with = "release_after")]
+    #[arg(long, value_name = "NAME", value_parser = service_name, conflicts_with = "release_after")]
     service: Option<String>,
 }
 
@@ -62,7 +63,7 @@ const TO_RELEASE: [Permission; 2] =
     [on_leases("get", "to read the Lease"), on_leases("update", "to release for the program")];
 
 /// Which wrapper the rights are for. The library needs what `run` does.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Run,
     ReleaseAfter,
@@ -86,18 +87,19 @@ impl Mode {
 }
 
 /// The rules of a Role that passes the check.
-pub fn rules(lease: &str, mode: Mode) -> Value {
-    let same_object =
-        |a: &Permission, b: &Permission| (a.resource, a.name(lease)) == (b.resource, b.name(lease));
-    let rule = |permissions: &[Permission]| {
-        let (first, verbs) = (&permissions[0], Vec::from_iter(permissions.iter().map(|it| it.verb)));
+pub fn rules(lease: &str, mode: Mode, service: Option<&str>) -> Value {
+    let for_lease =
+        mode.permissions().iter().map(|it| (it, Vec::from_iter(it.name(lease).map(str::to_owned))));
+    let all = Vec::from_iter(for_lease.chain(service.into_iter().flat_map(service::permissions)));
+    let rule = |same: &[(&Permission, Vec<String>)]| {
+        let ((first, names), verbs) = (&same[0], Vec::from_iter(same.iter().map(|(it, _)| it.verb)));
         let mut rule = json!({ "apiGroups": [first.group], "resources": [first.resource], "verbs": verbs });
-        if let Some(name) = first.name(lease) {
-            rule["resourceNames"] = json!([name]);
+        if !names.is_empty() {
+            rule["resourceNames"] = json!(names);
         }
         rule
     };
-    mode.permissions().chunk_by(same_object).map(rule).collect()
+    all.chunk_by(|a, b| (a.0.resource, &a.1) == (b.0.resource, &b.1)).map(rule).collect()
 }
 
 impl Permission {
@@ -115,7 +117,11 @@ impl Permission {
 
 async fn may(leases: &Leases, permission: &Permission, name: Option<&str>) -> anyhow::Result<bool> {
     let Permission { verb, group, resource, .. } = permission;
-    let asked = json!({ "namespace": leases.namespace(), "verb": verb, "group": group, "resource": resource, "name": name });
+    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+    let asked = json!({
+        "namespace": leases.namespace(), "verb": verb, "group": group,
+        "resource": resource, "subresource": subresource, "name": name,
+    });
     let review = json!({ "spec": { "resourceAttributes": asked } });
     let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
     let answer = leases.post(path, &review).await?;

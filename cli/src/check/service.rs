@@ -15,13 +15,17 @@ const fn to_get(resource: &'static str, purpose: &'static str) -> Permission {
     Permission { verb: "get", group: "", resource, needed: true, purpose }
 }
 
-const PERMISSIONS: [Permission; 6] = [
+const PERMISSIONS: [Permission; 7] = [
     to_get("services", "to read the Service's ports"),
     to_get("pods", "to read this pod's address, ports and node"),
     on_slices("get", true, "to see whom the Service reaches"),
     on_slices("patch", true, "to make it reach the leader"),
     on_slices("create", true, "to make the slice where it is absent"),
     on_slices("delete", false, "to change its owner, where admission asks for that"),
+    Permission {
+        resource: "endpointslices/restricted",
+        ..on_slices("create", false, "to put a pod's address into it, on OpenShift")
+    },
 ];
 
 pub fn name(text: &str) -> anyhow::Result<String> {
@@ -29,21 +33,20 @@ pub fn name(text: &str) -> anyhow::Result<String> {
     Ok(text.to_owned())
 }
 
-/// The slice is made by an apply, so even its create can be narrowed to a name. Pods' names are not known.
-fn names(permission: &Permission, service: &str) -> Vec<String> {
-    match permission.resource {
-        "services" => vec![service.to_owned()],
-        "pods" => Vec::new(),
-        _ => Family::BOTH.map(|family| family.slice_of(service)).into(),
-    }
+/// Each with the names that it can be narrowed to. The slice is made by an apply, so even its create can be.
+pub(super) fn permissions(service: &str) -> impl Iterator<Item = (&'static Permission, Vec<String>)> {
+    PERMISSIONS.iter().map(move |permission| match permission.resource {
+        "services" => (permission, vec![service.to_owned()]),
+        "endpointslices" => (permission, Family::BOTH.map(|family| family.slice_of(service)).into()),
+        _ => (permission, Vec::new()),
+    })
 }
 
 /// Returns what is missing, once it has printed the Role that grants it.
 pub async fn check(leases: &Leases, service: &str, user: Option<&str>) -> anyhow::Result<Option<String>> {
     let (mut rows, mut missing, mut rules) = (Vec::new(), Vec::new(), String::new());
-    for permission in &PERMISSIONS {
-        let (Permission { verb, group, resource, needed, purpose }, names) =
-            (permission, names(permission, service));
+    for (permission, names) in permissions(service) {
+        let Permission { verb, group, resource, needed, purpose } = permission;
         let mut granted = may(leases, permission, names.first().map(String::as_str)).await?;
         for name in names.iter().skip(1) {
             granted &= may(leases, permission, Some(name)).await?;

@@ -5,26 +5,31 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::{items, named, wrapper::Wrapper};
+use super::{
+    args::BothFlags,
+    json::{items, whole},
+    pod::Pod,
+    wrapper::Wrapper,
+};
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// Kept from the drain, for a slow API server.
 const RELEASE_SECONDS: u64 = 3;
 const USUAL_STOP_SECONDS: u64 = 1;
 
-pub fn fit(pod: &Value, container: &Value, wrapper: &mut Wrapper) -> anyhow::Result<()> {
-    let grace = match &pod["terminationGracePeriodSeconds"] {
+pub fn fit(pod: &Pod, wrapper: &mut Wrapper, flags: &BothFlags) -> anyhow::Result<()> {
+    let grace = match &pod.spec()["terminationGracePeriodSeconds"] {
         Value::Null => DEFAULT_GRACE_SECONDS,
         seconds => whole(seconds).context("its terminationGracePeriodSeconds is not a number of seconds")?,
     };
-    let counted = hook_seconds(&container["lifecycle"]["preStop"]);
-    let hook = counted.unwrap_or_else(|| {
+    let counted = hook_seconds(&pod.container()["lifecycle"]["preStop"]);
+    if counted.is_none() && (flags.drain_timeout.is_none() || flags.release_timeout.is_none()) {
         tracing::warn!(
             reason = "prestop_not_counted",
-            "cannot tell how long the preStop hook takes; lower --drain-timeout and --release-timeout in the output by that much"
+            "cannot tell how long the preStop hook takes; pass a --drain-timeout and a --release-timeout that leave it its time"
         );
-        0
-    });
+    }
+    let hook = counted.unwrap_or(0);
     let left = grace.saturating_sub(hook).min(u32::MAX.into());
     let spent =
         if hook == 0 { String::new() } else { format!(", of which the preStop hook sleeps {hook}s,") };
@@ -33,17 +38,18 @@ pub fn fit(pod: &Value, container: &Value, wrapper: &mut Wrapper) -> anyhow::Res
         "a grace period of {grace}s{spent} leaves no time to stop and release; raise terminationGracePeriodSeconds to at least {}",
         hook.saturating_add(RELEASE_SECONDS + USUAL_STOP_SECONDS)
     );
-    for (flag, variable, seconds) in [
-        ("drain-timeout", "KUBE_HANDOVER_DRAIN_TIMEOUT", left - RELEASE_SECONDS),
-        ("release-timeout", "KUBE_HANDOVER_RELEASE_TIMEOUT", left - USUAL_STOP_SECONDS),
+    for (flag, asked, seconds) in [
+        ("drain-timeout", &flags.drain_timeout, left - RELEASE_SECONDS),
+        ("release-timeout", &flags.release_timeout, left - USUAL_STOP_SECONDS),
     ] {
+        let fits = wrapper.duration(flag).is_some_and(|chosen| chosen <= Duration::from_secs(seconds));
+        ensure!(
+            fits || asked.is_none(),
+            "a grace period of {grace}s{spent} allows a --{flag} of {seconds}s; raise terminationGracePeriodSeconds"
+        );
         // A flag is our own from an earlier run, unless the warning above has had it lowered.
-        let chosen = match wrapper.flag(flag) {
-            Some(value) => counted.is_none().then_some(value),
-            None => named(&container["env"], variable).and_then(|it| it["value"].as_str()),
-        };
-        let chosen = chosen.and_then(|value| crate::duration::parse(value).ok());
-        if chosen.is_none_or(|chosen| chosen > Duration::from_secs(seconds)) {
+        let is_stale = asked.is_none() && counted.is_some() && wrapper.flag(flag).is_some();
+        if !fits || is_stale {
             wrapper.set(flag, &format!("{seconds}s"));
         }
     }
@@ -64,9 +70,4 @@ fn hook_seconds(hook: &Value) -> Option<u64> {
         }
         _ => whole(&hook["sleep"]["seconds"]),
     }
-}
-
-/// kubectl takes `30.0` too.
-fn whole(number: &Value) -> Option<u64> {
-    number.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)
 }

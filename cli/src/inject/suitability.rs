@@ -1,64 +1,134 @@
 //! What a manifest shows that would keep the wrapper from doing its job.
 
 use anyhow::{bail, ensure};
+use kube_handover_proto::Timings;
 use serde_json::Value;
 use tracing::warn;
 
-use super::{Args, given, items, manifest::Manifest, named, role, sets, words, wrapper::Wrapper};
+use super::{
+    args::{Output, Plan},
+    election::Settings,
+    json::{fields, given, items, whole},
+    manifest::{Manifest, is_live, may_be_in},
+    pod::Pod,
+    role,
+    workload::{Kind, Workload},
+    wrapper::Wrapper,
+};
+use crate::{check::Mode, duration};
 
-const TOKEN_FOLDER: &str = "/run/secrets/kubernetes.io/serviceaccount";
-// As kubebuilder's scaffolds and Kubernetes' own components spell them.
-const ELECTION_FLAGS: [&str; 3] = ["leader-elect", "leader-election", "enable-leader-election"];
-const LEASE_FLAGS: [&str; 2] = ["leader-election-id", "leader-elect-resource-name"];
-const NAMESPACE_FLAGS: [&str; 2] = ["leader-election-namespace", "leader-elect-resource-namespace"];
-/// As Go reads a flag.
-const FALSE: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
+/// The beginnings of the labels and annotations by which these mark what they have applied.
+const DEPLOYERS: [(&str, &str); 2] =
+    [("kustomize.toolkit.fluxcd.io/name", "Flux"), ("argocd.argoproj.io/", "Argo CD")];
 
 pub struct Subject<'a> {
-    pub workload: &'a Value,
-    pub pod: &'a Value,
-    pub container: &'a Value,
+    pub manifest: &'a Manifest,
+    pub workload: &'a Workload,
+    pub pod: &'a Pod,
     pub wrapper: &'a Wrapper,
+    pub plan: &'a Plan<'a>,
+}
+
+pub fn is_token_mount(mount: &Value) -> bool {
+    mount["mountPath"].as_str().is_some_and(|path| path.contains("/run/secrets/kubernetes.io/serviceaccount"))
 }
 
 impl Subject<'_> {
-    pub fn check(&self, manifest: &Manifest, args: &Args) -> anyhow::Result<()> {
-        let systems = [&self.pod["os"]["name"], &self.pod["nodeSelector"]["kubernetes.io/os"]];
+    pub fn check(&self) -> anyhow::Result<()> {
+        let spec = self.pod.spec();
+        let systems = [&spec["os"]["name"], &spec["nodeSelector"]["kubernetes.io/os"]];
         ensure!(
             systems.iter().all(|it| **it != "windows"),
             "its pods run on Windows, and the wrapper needs Linux"
         );
-        self.check_credentials(manifest)?;
+        self.check_owner()?;
+        self.check_credentials()?;
         self.check_namespace()?;
-        let elects = self.program_flag(&ELECTION_FLAGS).map(|value| !FALSE.contains(&value));
-        if args.release_after {
-            ensure!(
-                elects != Some(false),
-                "the program's flags turn its election off, so there is nothing to release"
-            );
-            self.check_host_name()?;
-            self.compare_lease(&args.lease);
-        } else {
-            ensure!(
-                elects != Some(true),
-                "the program's flags say that it elects by itself; pass --release-after"
-            );
-            if !self.wrapper.is_warm(self.container) {
-                self.check_idle_standby()?;
-            }
+        let settings = Settings::of(self.wrapper.words(self.pod.container()), &self.wrapper.environment);
+        if self.plan.mode == Mode::ReleaseAfter {
+            settings.ensure_one_on(
+                self.plan.lease,
+                self.wrapper.flag("namespace").or(self.workload.namespace()),
+            )?;
+            return self.check_host_name();
         }
-        let owners = items(&self.workload["metadata"]["ownerReferences"]);
-        if let Some(kind) =
-            owners.iter().find(|it| it["controller"] == true).and_then(|it| it["kind"].as_str())
-        {
-            warn!(reason = "workload_owned", "a {kind} owns this workload, and may undo the change");
+        settings.ensure_none_on(self.plan.lease)?;
+        self.check_replicas()?;
+        self.check_job()?;
+        if !self.wrapper.is_warm() {
+            self.check_idle_standby()?;
         }
+        if !self.wrapper.has("renew-deadline") {
+            warn!(
+                reason = "needs_api_server",
+                "the program is now stopped when the API server has been out of reach for {}; to work through a \
+                 longer outage, raise --renew-deadline, and --lease-duration with it",
+                duration::show(Timings::default().renew_deadline)
+            );
+        }
+        Ok(())
+    }
+
+    /// Output that is applied behind the back of whoever installs the workload.
+    fn check_owner(&self) -> anyhow::Result<()> {
+        let metadata = &self.workload.object["metadata"];
+        let is_applied_by_hand = is_live(&self.workload.object) && self.plan.args.output == Output::Manifests;
+        ensure!(
+            !is_applied_by_hand || metadata["annotations"]["meta.helm.sh/release-name"].is_null(),
+            "Helm has installed it, and its next upgrade would fail on the change or undo a part of it; run \
+             `inject` as Helm's post-renderer, or give Flux the patch of `-o patch`"
+        );
+        let mut marks = fields(&metadata["labels"]).chain(fields(&metadata["annotations"]));
+        let deployer = marks.find_map(|(mark, _)| DEPLOYERS.iter().find(|(own, _)| mark.starts_with(own)));
+        let controller = items(&metadata["ownerReferences"]).iter().find(|it| it["controller"] == true);
+        let deployer = deployer.filter(|_| is_applied_by_hand).map(|(_, name)| *name);
+        if let Some(owner) = controller.and_then(|it| it["kind"].as_str()).or(deployer) {
+            warn!(reason = "workload_owned", "{owner:?} owns this workload, and may undo the change");
+        }
+        Ok(())
+    }
+
+    /// The pods of a StatefulSet are often shards or members, each of which has to run.
+    fn check_replicas(&self) -> anyhow::Result<()> {
+        if self.workload.kind != Kind::StatefulSet || self.plan.args.consents.interchangeable {
+            return Ok(());
+        }
+        let scales_it = |scaler: &&Value| {
+            let target = &scaler["spec"]["scaleTargetRef"];
+            target["kind"] == "StatefulSet"
+                && target["name"].as_str() == self.workload.name()
+                && may_be_in(scaler, self.workload.namespace())
+        };
+        let scalers = self.manifest.objects().into_iter().map(|(_, object)| object).filter(scales_it);
+        let mut counts =
+            scalers.map(|it| &it["spec"]["maxReplicas"]).chain([&self.workload.spec()["replicas"]]);
+        ensure!(
+            counts.all(|count| whole(count) <= Some(1)),
+            "only one of its replicas would work, which is wrong for shards or the members of a cluster, and for \
+             pods that each have data of their own; pass --interchangeable if any one can do the work of all"
+        );
+        Ok(())
+    }
+
+    fn check_job(&self) -> anyhow::Result<()> {
+        if !self.workload.kind.is_job() {
+            ensure!(
+                !self.plan.args.for_run.once && !self.wrapper.has("skipped-exit-code"),
+                "it is no Job or CronJob, so a program that has ended would be started again"
+            );
+        }
+        let pods = ["completions", "parallelism"].map(|field| whole(&self.workload.spec()[field]));
+        ensure!(
+            self.wrapper.setting("skipped-exit-code").is_none_or(|code| code != "0")
+                || pods.iter().all(|it| *it <= Some(1)),
+            "the Job has several pods, which would skip for each other and count as done; leave out --skipped-exit-code"
+        );
         Ok(())
     }
 
     /// A cold standby has not started the program, so whatever else in the pod needs it finds nothing.
     fn check_idle_standby(&self) -> anyhow::Result<()> {
-        let hook = &self.container["lifecycle"]["postStart"];
+        let hook = &self.pod.container()["lifecycle"]["postStart"];
         ensure!(
             hook["httpGet"].is_null(),
             "its postStart hook calls the program, which a standby has not started, so the kubelet would kill it"
@@ -69,23 +139,15 @@ impl Subject<'_> {
                 "the postStart hook must also succeed where the program is not started"
             );
         }
-        if !items(&self.container["ports"]).is_empty() {
-            warn!(
-                reason = "standbys_get_traffic",
-                "a Service that selects these pods also reaches standbys, where nothing listens; see `run --service`"
-            );
-        }
         Ok(())
     }
 
-    fn check_credentials(&self, manifest: &Manifest) -> anyhow::Result<()> {
+    fn check_credentials(&self) -> anyhow::Result<()> {
         const SETTING: &str = "automountServiceAccountToken";
-        let name = role::account(self.pod).into();
-        let account = manifest.find("ServiceAccount", &self.workload["metadata"]["namespace"], &name);
-        let automounts = self.pod[SETTING].as_bool().or_else(|| account?.1[SETTING].as_bool());
-        let mut paths =
-            items(&self.container["volumeMounts"]).iter().filter_map(|it| it["mountPath"].as_str());
-        let has_kubeconfig = sets(self.container, "KUBECONFIG");
+        let spec = self.pod.spec();
+        let account = self.manifest.find("ServiceAccount", self.workload.namespace(), role::account(spec));
+        let automounts = spec[SETTING].as_bool().or_else(|| account?.1[SETTING].as_bool());
+        let has_kubeconfig = self.wrapper.environment.get("KUBECONFIG").is_some();
         if has_kubeconfig {
             warn!(
                 reason = "kubeconfig_set",
@@ -93,7 +155,9 @@ impl Subject<'_> {
             );
         }
         ensure!(
-            automounts != Some(false) || paths.any(|path| path.contains(TOKEN_FOLDER)) || has_kubeconfig,
+            automounts != Some(false)
+                || items(&self.pod.container()["volumeMounts"]).iter().any(is_token_mount)
+                || has_kubeconfig,
             "{SETTING} is false, so the wrapper could not reach the API server; set it to true in the pod"
         );
         Ok(())
@@ -101,10 +165,10 @@ impl Subject<'_> {
 
     /// The wrapper goes by these variables, and the Role has to be where it looks.
     fn check_namespace(&self) -> anyhow::Result<()> {
-        let set = ["KUBE_HANDOVER_NAMESPACE", "POD_NAMESPACE"].into_iter().find_map(|variable| {
-            Some((variable, given(&named(&self.container["env"], variable)?["value"])?))
-        });
-        match (set, given(&self.workload["metadata"]["namespace"]), self.wrapper.flag("namespace")) {
+        let set = ["KUBE_HANDOVER_NAMESPACE", "POD_NAMESPACE"]
+            .into_iter()
+            .find_map(|variable| Some((variable, self.wrapper.environment.text(variable)?)));
+        match (set, self.workload.namespace(), self.wrapper.flag("namespace")) {
             (Some((variable, value)), Some(home), None) if value != home => {
                 bail!("its {variable} is {value:?}, and not its own; pass the Lease's namespace as -n")
             }
@@ -119,48 +183,19 @@ impl Subject<'_> {
             return Ok(());
         }
         // A StatefulSet names its pods' hosts itself.
-        let is_set = self.workload["kind"] == "StatefulSet";
+        let (spec, is_set) = (self.pod.spec(), self.workload.kind == Kind::StatefulSet);
         ensure!(
-            self.pod["hostNetwork"] != true,
+            spec["hostNetwork"] != true,
             "with hostNetwork its pods have their node's name, so nothing would be released; {OWN_NAME}"
         );
         ensure!(
-            is_set || given(&self.pod["hostname"]).is_none(),
+            is_set || given(&spec["hostname"]).is_none(),
             "its pods share one hostname, so nothing would be released; {OWN_NAME}"
         );
         ensure!(
-            self.pod["setHostnameAsFQDN"] != true || !(is_set || given(&self.pod["subdomain"]).is_some()),
+            spec["setHostnameAsFQDN"] != true || !(is_set || given(&spec["subdomain"]).is_some()),
             "with setHostnameAsFQDN the host name is not the pod's; pass --holder '$(POD_NAME).*'"
         );
         Ok(())
-    }
-
-    /// Only a warning, since a program may add to the name that it is given.
-    fn compare_lease(&self, lease: &str) {
-        let namespace = self.wrapper.flag("namespace").or(given(&self.workload["metadata"]["namespace"]));
-        for (flags, ours, remedy) in
-            [(LEASE_FLAGS, Some(lease), "--lease"), (NAMESPACE_FLAGS, namespace, "-n")]
-        {
-            let theirs = self.program_flag(&flags).filter(|value| !value.is_empty() && !value.contains("$("));
-            if let (Some(theirs), Some(ours)) = (theirs, ours)
-                && theirs != ours
-            {
-                warn!(
-                    reason = "lease_differs",
-                    "the program's flags name {theirs:?} for its Lease, and not {ours:?}; check {remedy}"
-                );
-            }
-        }
-    }
-
-    /// The value of the last of these flags, or else the word after it. It may be inside a shell's script.
-    fn program_flag(&self, names: &[&str]) -> Option<&str> {
-        let words = Vec::from_iter(words(self.container).flat_map(str::split_whitespace));
-        words.iter().enumerate().rev().find_map(|(index, word)| {
-            let flag = word.strip_prefix('-')?.trim_start_matches('-');
-            let next = words.get(index + 1).copied().unwrap_or_default();
-            let (name, value) = flag.split_once('=').unwrap_or((flag, next));
-            names.contains(&name).then_some(value)
-        })
     }
 }

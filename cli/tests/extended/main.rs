@@ -4,6 +4,7 @@
 
 mod alerts;
 mod container;
+mod deploying;
 mod fence_takeovers;
 mod fence_traps;
 #[path = "../commands/fenced.rs"]

@@ -2,9 +2,11 @@
 
 use std::{env, os::unix::fs::symlink, process::Command, time::Duration};
 
-use crate::{app::App, summary};
+use crate::{
+    app::{App, MANIFESTS},
+    summary,
+};
 
-const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/manifests");
 const GUIDE: &str = include_str!("../../../docs/migrating.md");
 const ROLLOUTS: usize = 2;
 /// client-go polls at most 2.2 retry periods apart, and the pod that it takes over in may still be starting.
@@ -13,8 +15,7 @@ const LIMIT: Duration = Duration::from_secs(15);
 pub fn go_operator(name: &str) -> String {
     let app = App::from_files(
         name,
-        &format!("{MANIFESTS}/operator-rights.yaml"),
-        &format!("{MANIFESTS}/operator.yaml"),
+        &[&format!("{MANIFESTS}/operator-rights.yaml"), &format!("{MANIFESTS}/operator.yaml")],
     );
     let section = GUIDE.split_once("\n## A Go operator\n").expect("the guide's section").1;
     // The first block sets the variables.

@@ -15,6 +15,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Serialize;
+use serde_json::Value;
 use tokio::runtime::Runtime;
 
 use crate::{
@@ -23,6 +24,7 @@ use crate::{
 };
 
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+pub const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/manifests");
 /// Short of the 180 s lease, so that a wait for expiry fails.
 const PATIENCE: Duration = Duration::from_secs(150);
 
@@ -36,27 +38,23 @@ pub struct App {
 impl App {
     /// Reads deploy/`manifest`.yaml. Nothing runs before [`start`](Self::start).
     pub fn new(namespace: &str, manifest: &str) -> Self {
-        Self::from_files(namespace, &format!("{DEPLOY}/role.yaml"), &format!("{DEPLOY}/{manifest}.yaml"))
+        Self::from_files(namespace, &[&format!("{DEPLOY}/role.yaml"), &format!("{DEPLOY}/{manifest}.yaml")])
     }
 
-    /// Creates the objects in the file `rights`, and reads the Deployment in the file `manifest`.
-    pub fn from_files(namespace: &str, rights: &str, manifest: &str) -> Self {
+    /// Reads the Deployment in these files, and creates their other objects.
+    pub fn from_files(namespace: &str, files: &[&str]) -> Self {
         let labels = serde_json::json!({ "pod-security.kubernetes.io/enforce": "restricted" });
         let metadata = serde_json::json!({ "name": namespace, "labels": labels });
         create(
             namespace,
             &serde_json::json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }),
         );
-        kubectl(namespace, &["create", "-f", rights], "");
+        let (deployment, others) = read_manifests(namespace, files);
+        others.iter().for_each(|object| create(namespace, object));
 
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let pods = Api::namespaced(runtime.block_on(Client::try_default()).unwrap(), namespace);
-        Self {
-            namespace: namespace.to_owned(),
-            deployment: read_manifest(namespace, manifest),
-            pods,
-            runtime,
-        }
+        Self { namespace: namespace.to_owned(), deployment, pods, runtime }
     }
 
     pub fn set_replicas(&mut self, replicas: i32) {
@@ -73,12 +71,16 @@ impl App {
     }
 
     pub fn start(&self) {
+        self.keep_history();
+        self.create(&self.deployment);
+        self.settle();
+    }
+
+    pub fn keep_history(&self) {
         // A deleted pod takes its log along, so this is what explains a failure. It ends with the node.
         let history = std::fs::File::create(format!("{}.log", self.namespace)).unwrap();
         #[expect(clippy::zombie_processes)]
         self.handover("status").arg("--watch").stdout(history).spawn().unwrap();
-        self.create(&self.deployment);
-        self.settle();
     }
 
     pub fn create(&self, object: &impl Serialize) {
@@ -87,6 +89,23 @@ impl App {
 
     pub fn kubectl(&self, args: &[&str]) -> String {
         kubectl(&self.namespace, args, "")
+    }
+
+    /// Pipes `manifests` through `inject` with these arguments, and on to this verb of kubectl.
+    pub fn inject(&self, manifests: &str, args: &[&str], verb: &str) {
+        let output = run(Command::new(crate::executable()).arg("inject").args(args), manifests);
+        kubectl(&self.namespace, &[verb, "-f", "-"], &output);
+    }
+
+    /// Of a pod or a Job. `None` before its container has started.
+    pub fn log(&self, of: &str) -> Option<String> {
+        let output = kubectl_in(&self.namespace).args(["logs", of]).output().unwrap();
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
+    }
+
+    /// What `status` prints.
+    pub fn lease_status(&self) -> String {
+        run(&mut self.handover("status"), "")
     }
 
     pub fn step_down(&self) {
@@ -192,9 +211,14 @@ impl Drop for App {
     }
 }
 
-pub fn read_manifest(namespace: &str, file: &str) -> Deployment {
-    serde_json::from_str(&kubectl(namespace, &["create", "--dry-run=client", "-o=json", "-f", file], ""))
-        .unwrap()
+/// The Deployment, and the other objects.
+pub fn read_manifests(namespace: &str, files: &[&str]) -> (Deployment, Vec<Value>) {
+    let json = kubectl(namespace, &["create", "--dry-run=client", "-o=json", "-f", &files.join(",")], "");
+    let mut objects: Vec<Value> =
+        serde_json::Deserializer::from_str(&json).into_iter().map(Result::unwrap).collect();
+    let deployment =
+        objects.remove(objects.iter().position(|object| object["kind"] == "Deployment").unwrap());
+    (serde_json::from_value(deployment).unwrap(), objects)
 }
 
 fn init_of(container: &str) -> Pid {
@@ -214,7 +238,13 @@ fn create(namespace: &str, object: &impl Serialize) {
 }
 
 fn kubectl(namespace: &str, args: &[&str], input: &str) -> String {
-    run(Command::new("kubectl").args(["--cache-dir=/run/kubectl", "-n", namespace]).args(args), input)
+    run(kubectl_in(namespace).args(args), input)
+}
+
+pub fn kubectl_in(namespace: &str) -> Command {
+    let mut kubectl = Command::new("kubectl");
+    kubectl.args(["--cache-dir=/run/kubectl", "-n", namespace]);
+    kubectl
 }
 
 fn run(command: &mut Command, input: &str) -> String {

@@ -4,11 +4,13 @@
 
 mod adoption;
 mod app;
+mod busybox;
 mod crash;
 mod handover;
 mod judge;
 mod nginx;
 mod redis;
+mod revisions;
 mod service;
 mod sidecar;
 mod workload;
@@ -42,6 +44,9 @@ fn scenarios() -> Vec<Scenario> {
         all.push((format!("shipped-{manifest}"), Box::new(|name| handover::shipped(name, manifest))));
     }
     all.push(("adopt-go-operator".into(), Box::new(adoption::go_operator)));
+    all.push(("inject-revisions".into(), Box::new(revisions::good_and_bad)));
+    all.push(("inject-low-port".into(), Box::new(busybox::low_port)));
+    all.push(("inject-jobs".into(), Box::new(busybox::jobs)));
     all.push(("service".into(), Box::new(service::rollouts)));
     all.push(("nginx".into(), Box::new(nginx::rollouts)));
     all.push(("warm-redis".into(), Box::new(redis::handovers)));
@@ -87,12 +92,13 @@ fn boot_node() -> ExitCode {
         "/bin/busybox",
         "/usr/sbin/ip",
         "/usr/sbin/nft",
+        "/usr/sbin/setcap",
         "/usr/sbin/nginx",
         "/usr/bin/redis-server",
     ] {
         assert!(
             Path::new(program).exists(),
-            "{program} is missing: apt-get install containerd runc containernetworking-plugins busybox-static iproute2 nftables nginx redis-server"
+            "{program} is missing: apt-get install containerd runc containernetworking-plugins busybox-static iproute2 nftables libcap2-bin nginx redis-server"
         );
     }
     let kubelet = binary(Binary::ControllerManager).with_file_name("kubelet");

@@ -1,7 +1,7 @@
 //! Debian's nginx under `run --stop-signal`, from an image whose STOPSIGNAL is SIGQUIT.
 
 use std::{
-    fs,
+    env, fs,
     io::{Read, Write},
     net::TcpStream,
     os::unix::process::CommandExt,
@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::{
+    fs::{CWD, Mode},
+    io::{FdFlags, fcntl_setfd},
+};
 
 use crate::{app::App, judge, summary};
 
@@ -27,10 +30,20 @@ http {
 
 /// The image's entry point. It becomes nginx, whose master and worker keep the judge's connection open.
 pub fn entry_point() -> ExitCode {
-    fs::write("/dev/shm/nginx.conf", CONFIG).unwrap();
+    let fault = match env::var("FAULT").as_deref() {
+        Ok("crash") => "misspelt on;",
+        Ok("hang") => {
+            // nginx waits for ever for somebody to write to it.
+            _ = rustix::fs::mkfifoat(CWD, "/dev/shm/fifo", Mode::RWXU);
+            "include /dev/shm/fifo;"
+        }
+        _ => "",
+    };
+    fs::write("/dev/shm/nginx.conf", [fault, CONFIG].concat()).unwrap();
     fs::write("/dev/shm/download", [0; DOWNLOAD]).unwrap();
-    let working = judge::report_work(std::env::var("KUBE_HANDOVER_TOKEN").unwrap().parse().ok());
-    fcntl_setfd(&working, FdFlags::empty()).unwrap();
+    // Without the wrapper, all replicas work and nothing is judged.
+    let working = env::var("KUBE_HANDOVER_TOKEN").map(|token| judge::report_work(token.parse().ok()));
+    working.iter().for_each(|connection| fcntl_setfd(connection, FdFlags::empty()).unwrap());
     panic!("{}", Command::new("/nginx").args(["-e", "stderr", "-c", "/dev/shm/nginx.conf"]).exec())
 }
 

@@ -87,10 +87,10 @@ start_control_plane() {
   local -ra lone=(--kubeconfig="$KUBECONFIG" --secure-port=0 --leader-elect=false)
   daemon kube-scheduler "${lone[@]}"
   daemon kube-controller-manager "${lone[@]}" --root-ca-file="$ca" \
-    --controllers=deployment,replicaset,serviceaccount,root-ca-cert-publisher,nodelifecycle,garbagecollector
+    --controllers=deployment,replicaset,serviceaccount,root-ca-cert-publisher,nodelifecycle,garbagecollector,job,endpoint,endpointslice,endpointslicemirroring
 }
 
-# [stop_signal=SIG] import_image NAME ENTRYPOINT_JSON PATH_IN_IMAGE=PROGRAM...
+# [stop_signal=SIG] [capability=CAP] import_image NAME ENTRYPOINT_JSON PATH_IN_IMAGE=PROGRAM...
 # The image holds those programs and the shared libraries that they need, and nothing else.
 import_image() {
   local -r name=$1 entrypoint=$2 folder=/run/image
@@ -98,11 +98,12 @@ import_image() {
   mkdir -p $folder/files
   for entry in "${@:3}"; do
     install -D "${entry#*=}" "$folder/files${entry%%=*}"
+    [[ -z ${capability:-} ]] || setcap "$capability=+ep" "$folder/files${entry%%=*}"
     for library in $(ldd "${entry#*=}" 2>/dev/null | grep -Eo '/\S+'); do
       install -D "$library" "$folder/files$library"
     done
   done
-  tar -cf $folder/layer.tar -C $folder/files .
+  tar --xattrs -cf $folder/layer.tar -C $folder/files .
   printf '{"os":"linux","architecture":"%s","config":{"User":"65532:65532","Entrypoint":%s,"StopSignal":"%s"},"rootfs":{"type":"layers","diff_ids":["sha256:%.64s"]}}' \
     "$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')" "$entrypoint" "${stop_signal:-}" \
     "$(sha256sum $folder/layer.tar)" >$folder/config.json
@@ -147,6 +148,9 @@ END
   stop_signal=SIGQUIT import_image my-nginx:1 '["/start-nginx"]' /start-nginx="$suite" /nginx=/usr/sbin/nginx /kube-handover="$handover"
   import_image my-redis:1 '["redis-server"]' /bin/redis-server=/usr/bin/redis-server /bin/redis-cli=/usr/bin/redis-cli \
     /bin/sh=/bin/sh /bin/sleep=/bin/sleep /kube-handover="$handover"
+  # These two have the binary for its libraries, which one that is not static needs wherever it is injected.
+  import_image my-job:1 '[]' /busybox="$(command -v busybox)" /kube-handover="$handover"
+  capability=cap_net_bind_service import_image my-httpd:1 '[]' /busybox="$(command -v busybox)" /kube-handover="$handover"
   import_image my-operator:1 '["/operator"]' /operator="$suite" /kube-controller-manager="$kubernetes/kube-controller-manager"
 }
 

@@ -3,7 +3,7 @@
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
-    process::{Child, Command, Stdio},
+    process::{Child, Stdio},
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,7 +12,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{app::DEPLOY, nginx, summary};
+use crate::{
+    app::{App, DEPLOY, kubectl_in},
+    nginx, summary,
+};
 
 const ROLLOUTS: usize = 3;
 const BETWEEN_REQUESTS: Duration = Duration::from_millis(5);
@@ -37,24 +40,18 @@ pub fn rollouts(name: &str) -> String {
     app.start();
     let service =
         app.kubectl(&["get", "service", "worker", "-o=jsonpath={.spec.clusterIP}:80"]).parse().unwrap();
-    app.until("the Service to answer", || answers(service).then_some(()));
 
     let (mut until_named, mut outages) = (Vec::new(), Vec::new());
     for _ in 0..ROLLOUTS {
-        let (old, done) = (app.settle(), Arc::new(AtomicBool::new(false)));
-        let client = thread::spawn({
-            let done = done.clone();
-            move || longest_outage(service, &done)
-        });
-        app.roll_out();
-        let new = app.settle();
-        let named = || routes.lock().unwrap().iter().find(|(pod, _)| *pod == new.pod).map(|(_, at)| *at);
-        let named = app.until("the slice to name the successor", named);
-        assert!(named > new.started, "the slice named {} before it worked", new.pod);
-        until_named.push(old.gap_until(&new) + (named - new.started));
-        app.until("the Service to answer", || answers(service).then_some(()));
-        done.store(true, Relaxed);
-        outages.push(client.join().unwrap());
+        let old = app.settle();
+        outages.push(client_gap(&app, service, || {
+            app.roll_out();
+            let new = app.settle();
+            let named = || routes.lock().unwrap().iter().find(|(pod, _)| *pod == new.pod).map(|(_, at)| *at);
+            let named = app.until("the slice to name the successor", named);
+            assert!(named > new.started, "the slice named {} before it worked", new.pod);
+            until_named.push(old.gap_until(&new) + (named - new.started));
+        }));
     }
 
     app.kubectl(&["scale", "deployment", "worker", "--replicas=0"]);
@@ -74,8 +71,8 @@ pub type Routes = Arc<Mutex<Vec<(String, Instant)>>>;
 
 /// Each pod that the slice names, and when a watcher heard of it.
 pub fn watch_routes(namespace: &str) -> (Daemon, Routes) {
-    let mut watch = Command::new("kubectl");
-    watch.args(["--cache-dir=/run/kubectl", "-n", namespace, "get", "endpointslices", "--watch"]);
+    let mut watch = kubectl_in(namespace);
+    watch.args(["get", "endpointslices", "--watch"]);
     watch.arg(r#"-o=jsonpath={.endpoints[*].targetRef.name}{"\n"}"#);
     let mut watch = watch.stdout(Stdio::piped()).spawn().unwrap();
     let (lines, routes) = (BufReader::new(watch.stdout.take().unwrap()).lines(), Routes::default());
@@ -86,7 +83,20 @@ pub fn watch_routes(namespace: &str) -> (Daemon, Routes) {
     (Daemon(watch), routes)
 }
 
-/// The longest time between two answers, each on a new connection.
+/// The longest time between two answers, each on a new connection, from before `action` until after it.
+pub fn client_gap(app: &App, service: SocketAddr, action: impl FnOnce()) -> Duration {
+    app.until("the Service to answer", || answers(service).then_some(()));
+    let done = Arc::new(AtomicBool::new(false));
+    let client = thread::spawn({
+        let done = done.clone();
+        move || longest_outage(service, &done)
+    });
+    action();
+    app.until("the Service to answer again", || answers(service).then_some(()));
+    done.store(true, Relaxed);
+    client.join().unwrap()
+}
+
 fn longest_outage(service: SocketAddr, done: &AtomicBool) -> Duration {
     let (mut last, mut longest) = (Instant::now(), Duration::ZERO);
     loop {

@@ -10,7 +10,7 @@ use std::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::{
-    app::{App, DEPLOY, read_manifest},
+    app::{App, DEPLOY, read_manifests},
     crash::{Crash, crash_now},
     median, summary,
     workload::Switch,
@@ -71,7 +71,7 @@ fn deployed(name: &str, crash: Crash) -> App {
     if !wrapped {
         app.switch_on(Switch::CrashTakeover);
         let shipped =
-            read_manifest(name, &format!("{DEPLOY}/witness.yaml")).spec.unwrap().template.spec.unwrap();
+            read_manifests(name, &[&format!("{DEPLOY}/witness.yaml")]).0.spec.unwrap().template.spec.unwrap();
         let mut witness = shipped.init_containers.unwrap().remove(0);
         witness.args = Some(vec!["witness".into(), "--lease=controller".into()]);
         // It need not be the holder's user.

@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 use serde_json::Value;
 
 use self::parse::Node;
+pub use self::{parse::plain, splice::block};
 
 /// Far more than `inject` needs. It ends a search that makes no progress.
 const MOST_SPLICES: usize = 500;
@@ -48,7 +49,7 @@ impl Stream {
         let (separator, text) = if self.is_json {
             (String::new(), format!("\n{value:#}"))
         } else {
-            (format!("---{newline}"), splice::block(value) + "\n")
+            (format!("---{newline}"), block(value) + "\n")
         };
         self.documents.insert(index + 1, Document::parse(&separator, &text.replace('\n', newline), 0)?);
         Ok(())

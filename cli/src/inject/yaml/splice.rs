@@ -80,8 +80,14 @@ impl Source<'_> {
         new: &[Value],
     ) -> Option<Splice> {
         let first = if style == Block { start } else { items.first()?.start };
-        let index = (0..new.len()).find(|&index| old.get(index) != new.get(index))?;
-        if new.len() <= old.len() {
+        let index = (0..old.len().max(new.len())).find(|&index| old.get(index) != new.get(index))?;
+        if new.len() < old.len() {
+            let range = match items[..index].last() {
+                Some(previous) => self.end(style, previous.end)..self.end(style, items[index].end),
+                None => items[0].start..items.get(1)?.start,
+            };
+            return Some((range, String::new()));
+        } else if new.len() == old.len() {
             let item = &items[index];
             let whole = if style == Block {
                 self.indented(item.start, &block(&new[index]))

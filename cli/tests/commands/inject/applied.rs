@@ -1,26 +1,10 @@
 //! Its output, as kubectl and a real API server take it.
 
-use kube_handover_lab::{Binary, Namespace, Process, binary, eventually};
+use kube_handover_lab::{Namespace, Process, eventually};
 
 use super::*;
 
 const RIGHTS: &str = include_str!("../../manifests/operator-rights.yaml");
-const APPLY: &str = "apply --validate=false -f -";
-
-fn try_kubectl(namespace: &Namespace, args: &str, input: &str) -> Output {
-    let mut kubectl = command(binary(Binary::Kubectl));
-    kubectl.env("KUBECONFIG", namespace.admin().kubeconfig()).env("HOME", namespace.directory());
-    feed(kubectl.args(args.split(' ')), input.as_bytes())
-}
-
-#[track_caller]
-fn kubectl(namespace: &Namespace, args: &str, input: &str) -> String {
-    stdout(try_kubectl(namespace, args, input))
-}
-
-fn get(namespace: &Namespace, object: &str) -> Value {
-    objects(&kubectl(namespace, &format!("get {object} -o json"), "")).remove(0)
-}
 
 async fn passes_check(namespace: &Namespace, args: &str) {
     let passes = async || {
@@ -45,8 +29,12 @@ async fn the_pipeline_survives_a_moving_status_changes_nothing_twice_and_can_be_
 
     kubectl(&namespace, APPLY, &pipeline());
     assert_eq!(get(&namespace, "deploy/operator")["spec"], first);
-    kubectl(&namespace, APPLY, OPERATOR);
-    assert_eq!(get(&namespace, "deploy/operator")["spec"], original);
+    let removed = stdout(remove(&kubectl(&namespace, "get deploy operator -o yaml", "")));
+    for (verb, manifest) in [(APPLY, OPERATOR), (APPLY, &removed), ("replace -f -", &removed)] {
+        kubectl(&namespace, APPLY, &pipeline());
+        kubectl(&namespace, verb, manifest);
+        assert_eq!(get(&namespace, "deploy/operator")["spec"], original);
+    }
 }
 
 #[tokio::test]
@@ -96,13 +84,14 @@ async fn probes_are_replaced_in_a_workload_that_was_never_applied_and_the_role_f
     let (namespace, elsewhere) = (Namespace::new().await, Namespace::new().await);
     let request = json!({ "path": "/", "port": 443, "scheme": "HTTPS", "host": "h", "httpHeaders": [{ "name": "a", "value": "b" }] });
     let probes = json!({
-        "readinessProbe": { "httpGet": request, "periodSeconds": 7 },
+        "readinessProbe": { "httpGet": request, "initialDelaySeconds": 7 },
         "livenessProbe": { "exec": { "command": ["/alive"] } },
         "startupProbe": { "tcpSocket": { "port": 443 } },
     });
     let input = worker(json!({ "serviceAccountName": "worker" }), probes).replace("Deployment", "DaemonSet");
     kubectl(&namespace, "create --validate=false -f -", &input);
-    let flags = format!("--replace-probes=8089 -n {}", elsewhere.name());
+    let original = get(&namespace, "daemonset/worker")["spec"].take();
+    let flags = format!("--http=:8089 -n {}", elsewhere.name());
     let injected = inject(&flags, kubectl(&namespace, "get daemonsets -o yaml --show-managed-fields", ""));
     kubectl(&namespace, APPLY, &injected);
 
@@ -119,12 +108,34 @@ async fn probes_are_replaced_in_a_workload_that_was_never_applied_and_the_role_f
             json!({ "path": path, "port": 8089, "scheme": "HTTP" })
         );
     }
-    assert_eq!(main_container(&applied)["readinessProbe"]["periodSeconds"], 7);
+    assert_eq!(main_container(&applied)["readinessProbe"]["initialDelaySeconds"], Value::Null);
     passes_check(
         &elsewhere,
         &format!("check operator --as=system:serviceaccount:{}:worker", namespace.name()),
     )
     .await;
+    kubectl(&namespace, "replace -f -", &stdout(remove(&applied.to_string())));
+    assert_eq!(get(&namespace, "daemonset/worker")["spec"], original);
+}
+
+#[tokio::test]
+async fn the_rights_for_a_service_pass_the_check_and_a_job_with_a_witness_is_admitted() {
+    let namespace = Namespace::new().await;
+    let input = worker(json!({ "serviceAccountName": "worker" }), json!({}));
+    kubectl(
+        &namespace,
+        APPLY,
+        &inject("--service=web", input + &service("web", json!({ "app": "worker" })).to_string()),
+    );
+    let account = format!("system:serviceaccount:{}:worker", namespace.name());
+    let check = format!("check operator --service=web --as={account}");
+    passes_check(&namespace, &check).await;
+    let granted = exits(0, &mut handover(namespace.admin(), &check)).await.stdout();
+    assert!(granted.contains("endpointslices/restricted") && !granted.contains("not granted"), "{granted}");
+
+    for kind in ["Job", "CronJob"] {
+        kubectl(&namespace, "apply -f -", &inject("--crash-takeover", job(kind).to_string()));
+    }
 }
 
 #[tokio::test]
@@ -160,7 +171,9 @@ spec:
 "#;
     let namespace = Namespace::new().await;
     let read = |text: &str| objects(&kubectl(&namespace, "label --local -f - a=b -o json", text)).remove(0);
-    let mut after = read(&inject("", INPUT));
+    let injected = inject("", INPUT);
+    let mut after = read(&injected);
+    after["spec"]["template"].as_object_mut().unwrap().remove("metadata");
     let pod = &mut after["spec"]["template"]["spec"];
     for list in ["/initContainers", "/volumes", "/containers/0/volumeMounts"] {
         assert_eq!(
@@ -168,6 +181,11 @@ spec:
             "kube-handover"
         );
     }
-    pod["containers"][0]["command"].as_array_mut().unwrap().drain(..6);
+    pod["containers"][0]["command"].as_array_mut().unwrap().drain(..7);
+    pod["containers"][0]
+        .as_object_mut()
+        .unwrap()
+        .retain(|field, _| !field.ends_with("Probe") && field != "env" && field != "ports");
     assert_eq!(after, read(INPUT));
+    assert_eq!(read(&stdout(remove(&injected))), read(INPUT));
 }

@@ -1,77 +1,19 @@
 //! `inject`.
 
 mod applied;
+mod common;
+mod elections;
+mod flags;
 mod formats;
+mod probes;
 mod refusals;
+mod removal;
+mod services;
 
-use std::{
-    io::Write,
-    process::{Command, Output, Stdio},
-};
-
-use kube_handover_lab::command;
 use serde_json::{Value, json};
 
+use self::common::*;
 use crate::support::*;
-
-const OPERATOR: &str = include_str!("../../manifests/operator.yaml");
-const RELEASE_AFTER: &str = "--release-after";
-
-fn feed(command: &mut Command, input: &[u8]) -> Output {
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // It may have refused its flags already.
-    _ = child.stdin.take().unwrap().write_all(input);
-    child.wait_with_output().unwrap()
-}
-
-/// With no kubeconfig in reach.
-fn attempt(flags: &str, input: impl AsRef<[u8]>) -> Output {
-    let args = format!("inject --lease=operator --image=handover:1 {flags}");
-    feed(command(executable()).args(args.split_whitespace()), input.as_ref())
-}
-
-#[track_caller]
-fn stdout(output: Output) -> String {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// Also checks that a second run changes nothing.
-#[track_caller]
-fn inject(flags: &str, input: impl AsRef<[u8]>) -> String {
-    let once = stdout(attempt(flags, input));
-    assert_eq!(stdout(attempt(flags, &once)), once);
-    once
-}
-
-fn objects(json: &str) -> Vec<Value> {
-    serde_json::Deserializer::from_str(json).into_iter().map(Result::unwrap).collect()
-}
-
-/// A Deployment as JSON, with these further fields in its pod and in its container.
-fn worker(mut pod: Value, container: Value) -> String {
-    let mut main = json!({ "name": "main", "image": "worker:1", "command": ["/worker"] });
-    main.as_object_mut().unwrap().extend(container.as_object().unwrap().clone());
-    pod.as_object_mut().unwrap().entry("containers").or_insert(json!([main]));
-    let labels = json!({ "app": "worker" });
-    let template = json!({ "metadata": { "labels": labels }, "spec": pod });
-    let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
-    format!(
-        "{:#}\n",
-        json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "worker" }, "spec": spec })
-    )
-}
-
-fn main_container(workload: &Value) -> &Value {
-    &workload["spec"]["template"]["spec"]["containers"][0]
-}
-
-fn command_line(json: &str) -> String {
-    let words: Vec<String> =
-        serde_json::from_value(main_container(&objects(json)[0])["command"].clone()).unwrap();
-    words.join(" ")
-}
 
 #[test]
 fn the_timeouts_fit_what_a_prestop_hook_leaves_of_the_grace_period() {
@@ -89,7 +31,7 @@ fn the_timeouts_fit_what_a_prestop_hook_leaves_of_the_grace_period() {
         let timeouts = format!("--drain-timeout={drain}s --release-timeout={release}s");
         assert_eq!(
             command_line(&inject("", input)),
-            format!("/handover/kube-handover run --lease=operator {timeouts} -- /worker")
+            format!("/handover/kube-handover run --lease=operator {timeouts} --http=:19180 -- /worker")
         );
     }
 }
@@ -99,11 +41,13 @@ fn a_later_run_brings_its_own_settings_up_to_date_and_keeps_those_made_by_hand()
     let first = inject("", worker(json!({ "terminationGracePeriodSeconds": 10 }), json!({})));
     let edited =
         first.replace("\"--\"", r#""--retry-period", "3s", "--""#).replace("Seconds\": 10", "Seconds\": 20");
-    let args = ["inject", "--lease=other", "--image=handover:2"];
-    let second = stdout(feed(command(executable()).args(args), edited.as_bytes()));
+    let args = ["inject", "--run", "--lease=other", "--image=handover:2"];
+    let second = stdout(feed(kube_handover_lab::command(executable()).args(args), edited.as_bytes()));
     assert_contains(
         &command_line(&second),
-        &["run --lease=other --drain-timeout=17s --release-timeout=19s --retry-period=3s -- /worker"],
+        &[
+            "run --lease=other --drain-timeout=17s --release-timeout=19s --http=:19180 --retry-period=3s -- /worker",
+        ],
     );
     assert_eq!(objects(&second).len(), 3);
     assert!(
@@ -140,15 +84,11 @@ fn it_warns_of_what_it_cannot_be_sure_about() {
 #[test]
 fn it_warns_of_what_a_cold_standby_lacks_and_of_another_cluster() {
     let container = json!({
-        "ports": [{ "containerPort": 80 }],
         "lifecycle": { "postStart": { "exec": { "command": ["/warm-up"] } } },
         "env": [{ "name": "KUBECONFIG", "value": "/etc/target" }],
     });
     let output = attempt("", worker(json!({}), container));
-    assert_contains(
-        &String::from_utf8_lossy(&output.stderr),
-        &["standbys_get_traffic", "poststart_on_standby", "kubeconfig_set"],
-    );
+    assert_contains(&String::from_utf8_lossy(&output.stderr), &["poststart_on_standby", "kubeconfig_set"]);
 }
 
 #[test]
@@ -158,16 +98,85 @@ fn a_shorter_timeout_that_was_chosen_stays() {
         { "name": "KUBE_HANDOVER_RELEASE_TIMEOUT", "value": "5m" },
     ] });
     let output = inject("", worker(json!({}), variables));
-    assert_contains(&command_line(&output), &["--lease=operator --release-timeout=29s -- "]);
+    assert_contains(&command_line(&output), &["--lease=operator --release-timeout=29s --http"]);
     let hooked = worker(json!({}), json!({ "lifecycle": { "preStop": { "httpGet": {} } } }));
     let lowered = inject("", hooked).replace("=27s", "=17s");
     assert_eq!(inject("", &lowered), lowered);
 }
 
 #[test]
-fn a_pod_on_the_nodes_network_stands_under_its_own_name() {
-    let output = inject("", worker(json!({ "hostNetwork": true }), json!({})));
-    assert_eq!(main_container(&objects(&output)[0])["env"][0]["name"], "POD_NAME");
+fn a_pod_learns_its_name_namespace_address_and_revision_from_the_downward_api() {
+    let fields = |flags, kind| {
+        let pod = json!({ "setHostnameAsFQDN": kind == "StatefulSet" });
+        let output = objects(&inject(flags, worker(pod, json!({})).replace("Deployment", kind))).remove(0);
+        let source = |it: &Value| format!("{} {}", it["name"], it["valueFrom"]["fieldRef"]["fieldPath"]);
+        Vec::from_iter(main_container(&output)["env"].as_array().unwrap().iter().map(source))
+            .join(", ")
+            .replace('"', "")
+    };
+    let names = "POD_NAME metadata.name, POD_NAMESPACE metadata.namespace";
+    assert_eq!(fields(RELEASE_AFTER, "Deployment"), names);
+    for (kind, label) in [
+        ("Deployment", "pod-template-hash"),
+        ("StatefulSet", "controller-revision-hash"),
+        ("DaemonSet", "controller-revision-hash"),
+    ] {
+        let hash = format!("KUBE_HANDOVER_TEMPLATE_HASH metadata.labels['{label}']");
+        assert_eq!(fields("", kind), format!("{names}, POD_IP status.podIP, {hash}"));
+    }
+}
+
+#[test]
+fn the_images_words_are_kept_from_the_kubelet_and_the_containers_own_are_not() {
+    let input = worker(json!({}), json!({ "command": null, "args": ["$(A)"] }));
+    let output = inject("-- sh -c $$:$(A):$B", input);
+    assert_contains(&command_line(&output), &["-- sh -c $$$$:$$(A):$$B"]);
+    assert_eq!(main_container(&objects(&output)[0])["args"], json!(["$(A)"]));
+    assert!(
+        command_line(&inject("", worker(json!({}), json!({ "command": ["$(A)"] })))).ends_with("-- $(A)")
+    );
+}
+
+#[test]
+fn a_program_can_be_all_in_args() {
+    let output =
+        inject("--no-entrypoint", worker(json!({}), json!({ "command": null, "args": ["/worker", "-v"] })));
+    assert!(command_line(&output).ends_with("--http=:19180 --"), "{output}");
+    assert_eq!(main_container(&objects(&output)[0])["args"], json!(["/worker", "-v"]));
+    assert_eq!(inject("", &output), output);
+}
+
+#[test]
+fn its_volume_alone_is_marked_safe_to_evict() {
+    const MARK: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+    for (before, after) in
+        [(json!({}), "kube-handover"), (json!({ MARK: "tmp,cache" }), "tmp,cache,kube-handover")]
+    {
+        let mut input = objects(&worker(json!({}), json!({}))).remove(0);
+        input["spec"]["template"]["metadata"]["annotations"] = before;
+        let output = objects(&inject("", input.to_string())).remove(0);
+        assert_eq!(output["spec"]["template"]["metadata"]["annotations"][MARK], after);
+    }
+}
+
+#[test]
+fn a_program_keeps_its_low_ports_and_the_loss_of_another_capability_is_told() {
+    let outcome = |pod: Value, added: &str, escalates: bool| {
+        let context = json!({ "allowPrivilegeEscalation": escalates, "capabilities": { "add": [added] } });
+        let input = worker(pod, json!({ "securityContext": context }));
+        let flags = "--http=:9090";
+        let sysctls = pod_spec(&objects(&inject(flags, &input))[0])["securityContext"]["sysctls"].clone();
+        (sysctls, warnings(flags, input).contains("capability_lost"))
+    };
+    let low_ports = json!([{ "name": "net.ipv4.ip_unprivileged_port_start", "value": "0" }]);
+    assert_eq!(outcome(json!({}), "NET_BIND_SERVICE", false), (low_ports, false));
+    assert_eq!(outcome(json!({ "hostNetwork": true }), "NET_BIND_SERVICE", false), (Value::Null, true));
+    assert_eq!(outcome(json!({}), "NET_RAW", false), (Value::Null, true));
+    assert_eq!(outcome(json!({}), "NET_BIND_SERVICE", true), (Value::Null, false));
+    assert_eq!(
+        outcome(json!({ "securityContext": { "runAsUser": 0 } }), "NET_RAW", false),
+        (Value::Null, false)
+    );
 }
 
 #[test]

@@ -2,14 +2,6 @@
 
 use super::*;
 
-#[track_caller]
-fn refuses(flags: &str, input: impl AsRef<[u8]>, cause: &str) {
-    let output = attempt(flags, input);
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(), "{cause}: {output:?}");
-    assert_contains(&stderr, &[cause]);
-}
-
 #[test]
 fn a_pod_that_the_wrapper_would_not_work_in() {
     let two = json!({ "containers": [{ "name": "a" }, { "name": "b" }] });
@@ -30,6 +22,9 @@ fn a_pod_that_the_wrapper_would_not_work_in() {
         ("", json!({ "volumes": "none" }), "volumes is not a list"),
         ("-n elsewhere", json!({}), "names no namespace"),
         ("-- /other", json!({}), "has the command [\"/worker\"]"),
+        ("--no-entrypoint", json!({}), "has the command [\"/worker\"]"),
+        ("", json!({ "hostNetwork": true }), "pass it as --http :PORT"),
+        ("--http=127.0.0.1:80", json!({}), "the kubelet has to reach"),
         (RELEASE_AFTER, json!({ "hostNetwork": true }), "hostNetwork"),
         (RELEASE_AFTER, json!({ "hostname": "same" }), "share one hostname"),
         (RELEASE_AFTER, json!({ "setHostnameAsFQDN": true, "subdomain": "s" }), "'$(POD_NAME).*'"),
@@ -56,24 +51,19 @@ fn a_container_that_it_would_break() {
         ("", json!({ "command": [], "args": ["-v"] }), "give the Entrypoint that"),
         ("", json!({ "command": ["sleep", 5] }), "not a list of strings"),
         ("", json!({ "command": ["/kube-handover", "run"] }), "not by `inject`"),
-        ("", json!({ "readinessProbe": get("/") }), "only a leader passes its readinessProbe"),
-        ("", json!({ "livenessProbe": get("/") }), "only a leader passes its livenessProbe"),
-        ("", json!({ "startupProbe": get("/") }), "only a leader passes its startupProbe"),
-        ("--replace-probes=8080", json!({ "readinessProbe": get("/") }), "uses port 8080"),
+        ("--http=:8080", json!({ "readinessProbe": get("/") }), "uses port 8080"),
         ("", json!({ "args": ["--leader-elect"] }), "pass --release-after"),
         ("", json!({ "lifecycle": { "preStop": { "sleep": { "seconds": 28 } } } }), "hook sleeps 28s"),
         ("", json!({ "volumeMounts": [{ "name": "v", "mountPath": "/handover/" }] }), "mounts something at"),
         ("", json!({ "command": ["sh", "-c", "exec /manager --leader-elect"] }), "pass --release-after"),
         ("", json!({ "lifecycle": { "postStart": get("/warm") } }), "postStart hook calls the program"),
-        (
-            "",
-            json!({ "readinessProbe": get("/"), "env": variable("KUBE_HANDOVER_PROMOTE", "") }),
-            "only a leader",
-        ),
+        ("", json!({ "command": [], "args": ["/worker"] }), "--no-entrypoint if it has none"),
+        ("--no-entrypoint", json!({ "command": [], "args": ["-v"] }), "args do not begin with a program"),
+        ("", json!({ "readinessProbe": get("/"), "env": variable("POD_IP", "10.0.0.1") }), "POD_IP is not"),
         (
             "--release-after --holder=$(POD_NAME)_*",
             json!({ "env": variable("POD_NAME", "a") }),
-            "not the pod's name",
+            "POD_NAME is not the pod's metadata.name",
         ),
         (RELEASE_AFTER, json!({ "args": ["--leader-elect=false"] }), "election off"),
         (RELEASE_AFTER, json!({ "args": ["--leader-elect=False"] }), "election off"),
@@ -83,13 +73,6 @@ fn a_container_that_it_would_break() {
     }
     // client-go's check of that name passes on a standby.
     inject(RELEASE_AFTER, worker(json!({}), json!({ "livenessProbe": get("/healthz/leaderElection") })));
-    inject(
-        "",
-        worker(
-            json!({}),
-            json!({ "livenessProbe": get("/"), "env": variable("KUBE_HANDOVER_PROMOTE", "/promote") }),
-        ),
-    );
     let elsewhere = worker(json!({}), json!({ "env": variable("POD_NAMESPACE", "b") }));
     refuses(
         "",
@@ -111,4 +94,31 @@ fn input_that_has_not_exactly_one_workload() {
     refuses("", &both, "--workload with one of deployment/operator, deployment/worker");
     refuses("--workload=ds/worker", &both, "no workload \"ds/worker\"");
     assert!(inject("--container=main", &both).starts_with(OPERATOR));
+}
+
+#[test]
+fn no_mode_or_two() {
+    for flags in [&[][..], &["--run", RELEASE_AFTER]] {
+        let mut inject = kube_handover_lab::command(executable());
+        assert_refusal(
+            feed(inject.args(["inject", "--lease=a", "--image=b"]).args(flags), OPERATOR.as_bytes()),
+            RELEASE_AFTER,
+        );
+    }
+}
+
+#[test]
+fn a_stateful_set_whose_replicas_may_each_have_to_work() {
+    let mut set = objects(&worker(json!({}), json!({})).replace("Deployment", "StatefulSet")).remove(0);
+    inject("", set.to_string());
+    let spec = json!({ "scaleTargetRef": { "kind": "StatefulSet", "name": "worker" }, "maxReplicas": 3 });
+    refuses(
+        "",
+        format!("{set}{}", json!({ "kind": "HorizontalPodAutoscaler", "spec": spec })),
+        "--interchangeable",
+    );
+    set["spec"]["replicas"] = 2.into();
+    refuses("", set.to_string(), "--interchangeable");
+    inject("--interchangeable", set.to_string());
+    inject(RELEASE_AFTER, set.to_string());
 }
