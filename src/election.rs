@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Mutex, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 
 use crate::{
     Check, ConfigError, Error, Hook, Leadership, Probes, Term, WorkResult,
@@ -24,7 +24,6 @@ use crate::{
 pub struct Election {
     replica: ReplicaBuilder,
     pub(crate) lease: LeaseBuilder,
-    controllers: Vec<BoxFuture<'static, ()>>,
 }
 
 impl Election {
@@ -54,7 +53,7 @@ impl Election {
 
     pub(crate) fn on(backend: Backend, namespace: String, lease: String) -> Self {
         let replica = ReplicaBuilder::new(backend);
-        Self { lease: replica.add_lease(namespace, lease), replica, controllers: Vec::new() }
+        Self { lease: replica.add_lease(namespace, lease), replica }
     }
 
     /// The Lease's namespace.
@@ -124,13 +123,6 @@ impl Election {
     pub fn check(mut self, check: Check) -> Self {
         self.replica.add_check(check);
         self
-    }
-
-    /// Runs a controller on warm standby. The candidate is ready, and stands, once its cache is synced.
-    #[cfg(feature = "controller")]
-    pub fn controller(mut self, controller: crate::WarmController) -> Self {
-        self.controllers.push((controller.attach)(self.leadership()));
-        controller.barrier.into_iter().fold(self, Self::hook)
     }
 
     /// Ends the term when a piece of work has made no progress for `limit`, and logs its name.
@@ -265,13 +257,7 @@ impl Election {
     where
         Fut: Future<Output: WorkResult>,
     {
-        let leadership = self.leadership();
-        let terms = async move {
-            while let Some(term) = leadership.term().await {
-                term.clone().run_work(Box::pin(async { work(term).await })).await;
-            }
-        };
-        self.run_beside(terms).await
+        self.lead(async move |term| work(term).await).await
     }
 
     /// As [`run`](Self::run), for an `async move` closure, whose work can borrow what the closure owns.
@@ -291,13 +277,15 @@ impl Election {
     /// # Errors
     /// As [`run`](Self::run).
     pub async fn lead<R: WorkResult>(self, mut work: impl AsyncFnMut(Term) -> R) -> Result<(), Error> {
-        let leadership = self.leadership();
-        let terms = async move {
+        let (leadership, shutdown) = (self.leadership(), self.replica.replica.shutdown.clone());
+        let election = async {
+            let running = self.replica.start(vec![self.lease]).await?;
             while let Some(term) = leadership.term().await {
                 term.clone().run_work(Box::pin(async { work(term).await })).await;
             }
+            running.finish().await
         };
-        self.run_beside(terms).await
+        election.await.inspect_err(|error| shutdown.ended_with(error))
     }
 
     /// Runs the election with no work of its own, for tasks that take their [`Term`]s from a [`Leadership`].
@@ -306,17 +294,6 @@ impl Election {
     /// As [`run`](Self::run).
     pub async fn serve(self) -> Result<(), Error> {
         self.run(|term| term.stopping()).await
-    }
-
-    async fn run_beside(self, terms: impl Future<Output = ()>) -> Result<(), Error> {
-        let shutdown = self.replica.replica.shutdown.clone();
-        let election = async {
-            let mut running = self.replica.start(vec![self.lease]).await?;
-            self.controllers.into_iter().for_each(|controller| running.spawn(controller));
-            terms.await;
-            running.finish().await
-        };
-        election.await.inspect_err(|error| shutdown.ended_with(error))
     }
 }
 

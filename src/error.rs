@@ -40,12 +40,23 @@ pub enum Error {
     /// A hook of the last term, or a hook before the work, did not succeed.
     #[error(transparent)]
     Hook(#[from] HookError),
+    /// A term that was [the last](crate::Term::make_last) has ended for this reason, with no shutdown under way.
+    #[error(
+        "the term has ended ({0}), and the election with it: the work was declared good for one term, as \
+         Warm::stream does for its one Context, so its tasks and its memory have to end with this process. \
+         Warm::stream_per_term leads again without a restart"
+    )]
+    LastTerm(Reason),
     /// The elector's own task ended. The work was cancelled, and the Lease is left to expire.
     #[error("the elector ended unexpectedly")]
     ElectorDied,
 }
 
 impl Error {
+    pub(crate) fn of_panic(payload: Box<dyn Any + Send>) -> Self {
+        Self::Panicked(panic_message(payload.as_ref()))
+    }
+
     pub(crate) fn reason(&self) -> Reason {
         match self {
             Self::Config(_) | Self::Client(_) | Self::Start(_) => Reason::Stopped,
@@ -53,6 +64,7 @@ impl Error {
             Self::Forced => Reason::Forced,
             Self::Lost | Self::NotReleased => Reason::NotReleased,
             Self::Hook(error) => error.reason(),
+            Self::LastTerm(_) => Reason::LastTerm,
             Self::ElectorDied => Reason::ElectorDied,
         }
     }

@@ -53,10 +53,7 @@ pub fn report_ready(term: &Term, is_ready: bool) {
 
 /// Ends the term as failed or stalled, and not the election: the candidate backs off, and stands again.
 pub fn give_up(term: &Term, reason: Reason, why: &str) {
-    let state = term.state();
-    state.supervisor.telemetry.warn(reason, format!("{why}: ending the term"));
-    state.supervisor.tell(Input::End(reason));
-    state.stop(reason);
+    term.give_up(reason, why);
 }
 
 /// For a check that no election runs.

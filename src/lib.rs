@@ -48,7 +48,7 @@ pub mod testing;
 use kube_handover_proto as proto;
 
 #[cfg(feature = "controller")]
-pub use crate::controller::{Warm, WarmController};
+pub use crate::controller::Warm;
 #[cfg(feature = "metrics")]
 pub use crate::replica::metrics::Metrics;
 #[cfg(feature = "server")]

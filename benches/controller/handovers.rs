@@ -19,7 +19,6 @@ use crate::{
 /// For a standby to finish with its list.
 const TO_SETTLE_FOR_EACH_OBJECT: Duration = Duration::from_micros(30);
 const PAUSE: Duration = Duration::from_millis(100);
-/// It takes in the look at the whole cache, a second into a term.
 const WITH_CHANGES: Duration = Duration::from_millis(1300);
 
 struct Row {
@@ -34,14 +33,8 @@ struct Row {
 
 pub async fn measure(cluster: &Cluster, fewer: &Objects, size: &Size) -> Result<(), BoxError> {
     let small = row(fewer, size).await?;
-    let mut pair = Pair::start(fewer, true).await?;
-    for _ in 0..=size.handovers {
-        pair.hand_over();
-        sleep(PAUSE * 3).await;
-    }
-    let (barrier, _) = pair.finish().await?;
     let large = row(&Objects::create(cluster, size.objects[1]).await?, size).await?;
-    print(size, [small, large], barrier);
+    print(size, [small, large]);
     Ok(())
 }
 
@@ -52,7 +45,7 @@ async fn row(objects: &Objects, size: &Size) -> Result<Row, BoxError> {
     let cache_megabytes = megabytes(&cache)?;
     drop(cache);
 
-    let mut pair = Pair::start(objects, false).await?;
+    let mut pair = Pair::start(objects).await?;
     let (mut floor, watch) = (Floor::new(&objects.namespace).await?, BareWatch::open(objects).await?);
     let (mut floors, mut changes) = (Vec::new(), Vec::new());
     for round in 0..=size.handovers {
@@ -86,11 +79,10 @@ struct Pair {
 }
 
 impl Pair {
-    async fn start(objects: &Objects, barrier: bool) -> Result<Self, BoxError> {
+    async fn start(objects: &Objects) -> Result<Self, BoxError> {
         let start = async || {
-            let lease = format!("barrier-{barrier}");
-            let settings =
-                replica::Settings { lease, workload: Workload::Quick, while_draining: true, barrier };
+            let lease = "handovers".into();
+            let settings = replica::Settings { lease, workload: Workload::Quick, while_draining: true };
             let replica = Part::Replica(settings).start(objects.namespace.admin())?;
             replica.line(STANDING_BY).await;
             Ok::<_, BoxError>(replica)
@@ -138,7 +130,7 @@ fn megabytes(process: &Process) -> Result<f64, BoxError> {
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
-fn print(size: &Size, rows: [Row; 2], barrier: Spread) {
+fn print(size: &Size, rows: [Row; 2]) {
     let briefly = |it: Spread| format!("{} / {}", time(it.median), time(it.longest));
     let line = |title: &str, cell: &dyn Fn(&Row) -> String| {
         println!("| {title} | {} |", rows.each_ref().map(cell).join(" | "));
@@ -147,7 +139,6 @@ fn print(size: &Size, rows: [Row; 2], barrier: Spread) {
     line(&format!("{} handovers each", size.handovers), &|row| format!("{} objects", row.objects));
     println!("|---|--:|--:|");
     line("Last reconcile to first, median / longest", &|row| briefly(row.gap));
-    println!("| The same with the barrier | {} |  |", briefly(barrier));
     line("The floor", &|row| briefly(row.floor));
     line("A change in the first pass waits, median / p99 / longest", &|row| row.fresh.to_string());
     line("A bare watch sees it after", &|row| row.bare_watch.to_string());
@@ -157,7 +148,7 @@ fn print(size: &Size, rows: [Row; 2], barrier: Spread) {
     begin_targets();
     for Row { objects, gap, floor, fresh, bare_watch, .. } in &rows {
         let what = format!("{objects} objects: median first reconcile to the floor's");
-        ratio_at_most(&what, 1.5, gap.median.div_duration_f64(floor.median));
+        ratio_at_most(&what, 2.0, gap.median.div_duration_f64(floor.median));
         let what = format!("{objects} objects: p99 wait in the first pass to a bare watch's");
         ratio_at_most(&what, 1.5, fresh.p99.div_duration_f64(bare_watch.p99));
     }

@@ -1,6 +1,6 @@
 //! One of our replicas in a process of its own, and reading what any replica has reported.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -24,27 +24,17 @@ pub struct Settings {
     pub lease: String,
     pub workload: Workload,
     pub while_draining: bool,
-    pub barrier: bool,
 }
 
 /// It steps down on SIGUSR1.
 pub async fn run(settings: Settings) -> Result<(), BoxError> {
     let config = kube::Config::infer().await?;
-    let mut sentinel = ConfigMap::default();
-    sentinel.metadata.name = Some("sentinel".into());
-    sentinel.metadata.namespace = Some(config.default_namespace.clone());
-
     let election = Election::new(config, settings.lease).identity(format!("replica-{}", std::process::id()));
     let (mut leadership, mut requests) = (election.leadership(), signal(SignalKind::user_defined1())?);
     let controller = Controller::new(Api::default_namespaced(leadership.client()), Default::default());
     let warm = Warm::new(controller, WORKERS).reconcile_while_draining(settings.while_draining);
-    let warm = if settings.barrier { warm.barrier(sentinel, Duration::from_secs(10)) } else { warm };
-    let results = warm.stream(
-        leadership.clone(),
-        reconcile,
-        |_, never, _| match *never {},
-        Arc::new(settings.workload),
-    );
+    let context = |_| Arc::new(settings.workload);
+    let results = warm.stream_per_term(leadership.clone(), reconcile, |_, never, _| match *never {}, context);
     tokio::spawn(async move {
         let is_settled = |reason| matches!(reason, Reason::HeldByOther | Reason::Leading);
         while leadership.changed().await.is_some_and(|status| !is_settled(status.reason())) {}

@@ -30,9 +30,9 @@ pub const WORKLOADS: [(Workload, &str); 3] = [
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Contender {
-    /// `Warm`, with `reconcile_while_draining`
+    /// `Warm`
     Draining,
-    /// `Warm`, without it
+    /// `Warm`, with `reconcile_while_draining(false)`
     Warm,
     /// A cold `Controller` behind kube-leader-election
     Cold,
@@ -51,8 +51,7 @@ impl Contender {
         let (access, lease) = (objects.namespace.admin(), format!("{self:?}-{workload:?}").to_lowercase());
         if self != Self::Cold {
             let while_draining = self == Self::Draining;
-            return Part::Replica(replica::Settings { lease, workload, while_draining, barrier: false })
-                .start(access);
+            return Part::Replica(replica::Settings { lease, workload, while_draining }).start(access);
         }
         let mut peer = command(&*PEER);
         peer.envs(access.environment()).arg(serde_json::to_string(&workload)?).envs([

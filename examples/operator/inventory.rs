@@ -13,6 +13,7 @@ use std::{
 use kube_handover::Token;
 
 /// A directory with one file for each Widget.
+#[derive(Clone)]
 pub struct Inventory(PathBuf);
 
 impl Inventory {

@@ -23,7 +23,7 @@ use kube::{
     CustomResourceExt, ResourceExt,
     runtime::{controller::Action, reflector::Store},
 };
-use kube_handover::{BoxError, Check, Election, Warm};
+use kube_handover::{BoxError, Check, Election, Term, Warm};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -57,8 +57,10 @@ pub struct Settings {
     print_crds: bool,
 }
 
+/// Each term gets a new one.
 pub struct Context {
-    /// It reads on every replica, and writes only during a term.
+    term: Term,
+    /// It writes only during that term.
     client: kube::Client,
     inventory: Inventory,
 }
@@ -79,21 +81,20 @@ pub async fn run(settings: Settings) -> Result<(), BoxError> {
         .enabled(settings.leader_elect)
         .watchdog(Duration::from_secs(settings.watchdog));
     let client = election.leadership().client();
+    let inventory = Inventory::open(settings.inventory)?;
     let context =
-        Arc::new(Context { client: client.clone(), inventory: Inventory::open(settings.inventory)? });
+        move |term: Term| Arc::new(Context { client: term.client(), term, inventory: inventory.clone() });
 
     let widgets = widgets::controller(&client);
     let api = api(widgets.store());
-    let widgets = Warm::new(widgets, 8)
-        .reconcile_while_draining(true)
-        .barrier(widgets::sentinel(&client), Duration::from_secs(10))
-        .stream(election.leadership(), widgets::reconcile, retry, context.clone());
-    let shelves = Warm::new(shelves::controller(&client), 2).reconcile_while_draining(true).stream(
+    let widgets = Warm::new(widgets, 8).stream_per_term(
         election.leadership(),
-        shelves::reconcile,
+        widgets::reconcile,
         retry,
-        context,
+        context.clone(),
     );
+    let shelves = Warm::new(shelves::controller(&client), 2);
+    let shelves = shelves.stream_per_term(election.leadership(), shelves::reconcile, retry, context);
     tokio::spawn(widgets.for_each(async |_| ()));
     tokio::spawn(shelves.for_each(async |_| ()));
     let election =

@@ -12,12 +12,11 @@ use kube::{
         finalizer::{self, Event, finalizer},
     },
 };
-use kube_handover::Term;
 use serde_json::json;
 
 use super::{
     Context,
-    resources::{Widget, WidgetSpec, WidgetStatus},
+    resources::{Widget, WidgetStatus},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -33,24 +32,16 @@ pub fn controller(client: &Client) -> Controller<Widget> {
         .owns(Api::<ConfigMap>::default_namespaced(client.clone()), Default::default())
 }
 
-/// The Widget that each new leader writes, to learn when its cache has caught up.
-pub fn sentinel(client: &Client) -> Widget {
-    let mut widget = Widget::new("barrier", WidgetSpec { color: "none".into() });
-    widget.metadata.namespace = Some(client.default_namespace().into());
-    widget
-}
-
 pub async fn reconcile(
     widget: Arc<Widget>,
     context: Arc<Context>,
 ) -> Result<Action, finalizer::Error<Error>> {
-    let Context { client, inventory } = &*context;
-    // The client needs no term. The inventory is outside Kubernetes, and is fenced with the term's token.
-    let term = Term::current().expect("a warm controller reconciles inside a term");
+    // The inventory is outside Kubernetes, and is fenced with the term's token.
+    let Context { term, client, inventory } = &*context;
     let widgets = Api::default_namespaced(client.clone());
     let act = async |event: Event<Widget>| {
         match event {
-            Event::Apply(widget) => apply(&widget, &context, &term).await?,
+            Event::Apply(widget) => apply(&widget, &context).await?,
             Event::Cleanup(widget) => inventory.set(term.token(), widget.name_any(), None).await?,
         }
         Ok(Action::await_change())
@@ -58,8 +49,8 @@ pub async fn reconcile(
     finalizer(&widgets, "example.com/inventory", widget, act).await
 }
 
-async fn apply(widget: &Widget, context: &Context, term: &Term) -> Result<(), Error> {
-    let Context { client, inventory } = context;
+async fn apply(widget: &Widget, context: &Context) -> Result<(), Error> {
+    let Context { term, client, inventory } = context;
     let (name, color) = (widget.name_any(), &widget.spec.color);
     let map = ConfigMap {
         metadata: ObjectMeta {

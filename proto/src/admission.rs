@@ -16,6 +16,8 @@ const MARGIN: Duration = Duration::from_millis(100);
 pub enum Entrant {
     Work,
     Latecomer,
+    /// What lives for as long as the other work does, and so is no part of the drain either.
+    Background,
     /// A write in flight.
     Write,
 }
@@ -25,6 +27,7 @@ pub enum Entrant {
 pub struct Admission {
     work: usize,
     latecomers: usize,
+    background: usize,
     writes: usize,
     stopping: bool,
     /// Work can fail without the machine hearing of it, as in a shutdown.
@@ -39,6 +42,11 @@ impl Admission {
         self.disturbed |= !is_graceful(reason);
     }
 
+    /// A latecomer would miss something that it may rely on.
+    pub fn refuse_latecomers(&mut self) {
+        self.disturbed = true;
+    }
+
     /// As what a job may enter. Only one that says how long it is `expected` to take can be a latecomer.
     pub fn for_job(&self, now: Instant, expected: Option<Duration>) -> Option<Entrant> {
         if !self.stopping {
@@ -51,7 +59,7 @@ impl Admission {
 
     /// In a drain only while a job runs: writes alone could keep each other admitted for ever.
     pub fn for_write(&self) -> Option<Entrant> {
-        (!self.stopping || self.latecomers + self.work > 0).then_some(Entrant::Write)
+        (!self.stopping || self.latecomers + self.work + self.background > 0).then_some(Entrant::Write)
     }
 
     pub fn enter(&mut self, entrant: Entrant) {
@@ -63,13 +71,14 @@ impl Admission {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.work + self.latecomers + self.writes == 0
+        self.work + self.latecomers + self.writes + self.background == 0
     }
 
     fn count(&mut self, entrant: Entrant) -> &mut usize {
         match entrant {
             Entrant::Work => &mut self.work,
             Entrant::Latecomer => &mut self.latecomers,
+            Entrant::Background => &mut self.background,
             Entrant::Write => &mut self.writes,
         }
     }

@@ -24,6 +24,8 @@ pub enum Input {
     End(Reason),
     /// Ends the term for this reason, and the election with it.
     Terminate(Reason),
+    /// The election ends with the current term, since parts of its work stop only with the process.
+    LastTerm,
     /// For so long a standby is not next in line, and takes a free Lease only if nobody else has. It ends no term.
     GiveWay(Duration),
     /// After so long without a first term, the election ends as soon as another holder is seen to be at work.
@@ -240,4 +242,6 @@ pub enum Notice {
     PreStopExpired,
     /// The time of [`Input::GiveUpAfter`] is over, and this holder is at work.
     GaveUp(Identity),
+    /// The term of [`Input::LastTerm`] is over, for this reason, and nobody has asked for the end of the election.
+    LastTermOver(Reason),
 }

@@ -52,6 +52,8 @@ reasons! {
     Stopped = "stopped",
     /// The candidate has waited as long as it was told to, and the holder is at work.
     GaveUp = "gave_up",
+    /// The election ends with its term, since the work must not have a second one in this process.
+    LastTerm = "last_term",
 
     /// The term ends on a signal, or on the application's own shutdown.
     Shutdown = "shutdown",
@@ -65,6 +67,8 @@ reasons! {
     WorkFailed = "work_failed",
     /// The term ends because the watchdog found work that has stalled.
     WorkStalled = "work_stalled",
+    /// The term ends because a cache has stayed behind the changes that were made before it.
+    CacheStale = "cache_stale",
     /// The term ends because somebody deleted the Lease.
     LeaseDeleted = "lease_deleted",
     /// The term ends because somebody cleared the holder.

@@ -9,6 +9,9 @@ pub(crate) struct Upstream {
     pub namespace: String,
     /// Whether the configuration asks for kube's retries. The client here makes none.
     pub retries: bool,
+    /// Whether it reaches more than Leases.
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
+    pub has_objects: bool,
     /// It builds its client at the first request, on that request's runtime.
     pool: Option<Pool>,
     #[cfg_attr(not(feature = "controller"), allow(dead_code))]
@@ -21,6 +24,7 @@ impl Upstream {
         Self {
             namespace,
             retries,
+            has_objects: true,
             pool: Some(Pool::new(Connector::new(config), Build::InPlace)),
             ..Self::none()
         }
@@ -29,11 +33,27 @@ impl Upstream {
     #[cfg(feature = "testing")]
     pub fn through(client: Client) -> Self {
         let namespace = client.default_namespace().to_owned();
-        Self { namespace, pool: Some(Pool::new(Connector::Fixed(client), Build::InPlace)), ..Self::none() }
+        Self {
+            namespace,
+            has_objects: true,
+            pool: Some(Pool::new(Connector::Fixed(client), Build::InPlace)),
+            ..Self::none()
+        }
+    }
+
+    #[cfg(feature = "testing")]
+    pub fn of_leases_only(client: Client) -> Self {
+        Self { has_objects: false, ..Self::through(client) }
     }
 
     pub fn none() -> Self {
-        Self { namespace: "default".into(), retries: false, pool: None, warming: Default::default() }
+        Self {
+            namespace: "default".into(),
+            retries: false,
+            has_objects: false,
+            pool: None,
+            warming: Default::default(),
+        }
     }
 
     pub async fn client(&self) -> Result<Client, BoxError> {

@@ -1,14 +1,13 @@
-//! What says that an object needs a reconcile: the application's `Controller`, and the requeues of a term.
+//! What the application's `Controller` says about which objects need a reconcile.
 //!
-//! kube tells why only in the span of a reconcile, and lets only its own scheduler read an `Action`. So both run
-//! with a reconciler that does nothing but keep its span.
+//! kube tells why only in the span of a reconcile. So the `Controller` runs with a reconciler that does nothing but
+//! keep its span.
 
 use std::{
+    any::Any,
     collections::HashMap,
     convert::Infallible,
-    fmt::Debug,
     future::ready,
-    hash::Hash,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -16,77 +15,55 @@ use std::{
     task::Poll,
 };
 
-use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future::lazy, stream, task::AtomicWaker};
+use futures::{FutureExt, Stream, StreamExt, future::lazy, stream, task::AtomicWaker};
 use kube::{
     Resource,
+    api::DynamicObject,
     runtime::{
-        Controller, applier,
+        Controller,
         controller::{self, Action},
-        reflector::{ObjectRef, Store},
+        reflector::ObjectRef,
         watcher,
     },
 };
-use serde::de::DeserializeOwned;
 use tokio::task::coop::{consume_budget, unconstrained};
 use tracing::Span;
 
+use super::object::{Kind, Name, Version};
 use crate::sync::lock;
 
-/// What kube's `Controller` asks of the kind that it reconciles.
-pub(super) trait Kind:
-    Clone
-    + Debug
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-    + Resource<DynamicType: Clone + Debug + Eq + Hash + Unpin + Send + Sync>
-{
-}
-
-impl<K> Kind for K where
-    K: Clone
-        + Debug
-        + DeserializeOwned
-        + Send
-        + Sync
-        + 'static
-        + Resource<DynamicType: Clone + Debug + Eq + Hash + Unpin + Send + Sync>
-{
-}
-
 pub(super) struct Trigger<K: Kind> {
+    /// Its `extra` is that of whatever has raised the trigger.
     pub object: ObjectRef<K>,
-    pub version: u64,
+    /// That of the copy on which kube would have run the reconciler. `None` if the cache had none.
+    pub version: Option<Version>,
     pub span: Span,
 }
 
-/// An object's namespace and name.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Name(Option<String>, String);
-
-impl Name {
-    pub fn of(object: &impl Resource) -> Self {
-        Self(object.meta().namespace.clone(), object.meta().name.clone().unwrap_or_default())
-    }
-
-    pub fn in_ref<K: Resource>(object: &ObjectRef<K>) -> Self {
-        Self(object.namespace.clone(), object.name.clone())
+impl<K: Kind> Trigger<K> {
+    /// kube erases the type of an object that it does not find, and a `Controller` does not give its own back.
+    pub fn of_missing(object: ObjectRef<DynamicObject>) -> Option<Self> {
+        let dyntype = as_dyntype::<K>(()).or_else(|| as_dyntype::<K>(object.dyntype.clone()))?;
+        Some(Self { object: object.into_kind_unchecked(dyntype), version: None, span: Span::none() })
     }
 }
 
-/// The way from such a reconciler to its result, which alone has the `ObjectRef`.
+/// `value`, if it has the kind's `DynamicType`. In kube that is `()` or an `ApiResource`.
+pub(super) fn as_dyntype<K: Kind>(value: impl Any) -> Option<K::DynamicType> {
+    (&value as &dyn Any).downcast_ref().cloned()
+}
+
+/// Carries the span and the version from a call of the idle reconciler to its result, which has the `ObjectRef`.
 #[derive(Clone, Default)]
-struct Spans(Arc<Mutex<HashMap<Name, (u64, Span)>>>);
+pub(super) struct Spans(Arc<Mutex<HashMap<Name, (Version, Span)>>>);
 
 impl Spans {
-    fn keep(&self, object: &impl Resource) -> Action {
-        let version = object.meta().resource_version.as_ref().and_then(|version| version.parse().ok());
-        lock(&self.0).insert(Name::of(object), (version.unwrap_or(0), Span::current()));
+    pub fn keep(&self, object: &impl Resource) -> Action {
+        lock(&self.0).insert(Name::of(object), (Version::of(object), Span::current()));
         Action::await_change()
     }
 
-    fn take<K: Kind>(&self, mut object: ObjectRef<K>) -> Option<Trigger<K>> {
+    pub fn take<K: Kind>(&self, mut object: ObjectRef<K>) -> Option<Trigger<K>> {
         let mut spans = lock(&self.0);
         let (version, span) = spans.remove(&Name::in_ref(&object)).or_else(|| {
             // An owner without a namespace is named with that of what it owns.
@@ -97,8 +74,7 @@ impl Spans {
         if spans.is_empty() {
             spans.shrink_to(16);
         }
-        object.extra = Default::default();
-        Some(Trigger { object, version, span })
+        Some(Trigger { object, version: Some(version), span })
     }
 }
 
@@ -146,65 +122,11 @@ pub(super) fn changes<K: Kind>(
     spawned.read(results).filter_map(move |result| {
         ready(match result {
             Ok((object, _)) => spans.take(object).map(Ok),
+            Err(controller::Error::ObjectNotFound(object)) => Trigger::of_missing(*object).map(Ok),
             Err(controller::Error::QueueError(error)) => Some(Err(error)),
             Err(_) => None,
         })
     })
-}
-
-/// What the error policy has made of a failed reconcile.
-#[derive(Debug, thiserror::Error)]
-#[error("the reconcile has failed")]
-pub(super) struct Retry(pub Action);
-
-/// An outcome that the scheduler has yet to take, or `None` for one whose requeue it has scheduled.
-type Outcomes = Arc<Mutex<HashMap<Name, Option<Result<Action, Retry>>>>>;
-
-/// Takes the outcome of each reconcile. That replaces the object's last requeue.
-pub(super) struct Requeues<K: Kind> {
-    outcomes: Outcomes,
-    to_scheduler: mpsc::UnboundedSender<ObjectRef<K>>,
-}
-
-impl<K: Kind> Requeues<K> {
-    /// The stream gives the requeues as they fall due.
-    pub fn new(store: Store<K>) -> (Self, impl Stream<Item = Trigger<K>> + Send) {
-        let (to_scheduler, queue) = mpsc::unbounded();
-        let requeues = Self { outcomes: Arc::default(), to_scheduler };
-        let (spans, outcomes) = (Spans::default(), requeues.outcomes.clone());
-        let context = Arc::new((spans.clone(), outcomes.clone()));
-        let schedule = |object: Arc<K>, context: Arc<(Spans, Outcomes)>| {
-            let (name, mut outcomes) = (Name::of(&*object), lock(&context.1));
-            let outcome = outcomes.remove(&name).flatten().unwrap_or_else(|| Ok(context.0.keep(&*object)));
-            if !awaits_change(&outcome) {
-                outcomes.insert(name, None);
-            }
-            ready(outcome)
-        };
-        let retry = |_, Retry(action): &Retry, _| action.clone();
-        let results =
-            applier(schedule, retry, context, store, queue.map(Ok::<_, Infallible>), Default::default());
-        let due = results.filter_map(move |result| {
-            if let Err(controller::Error::ObjectNotFound(object)) = &result {
-                lock(&outcomes).remove(&Name::in_ref(object));
-            }
-            ready(result.ok().and_then(|(object, _)| spans.take(object)))
-        });
-        (requeues, due)
-    }
-
-    pub fn set(&self, object: &ObjectRef<K>, outcome: Result<Action, Retry>) {
-        let (name, mut outcomes) = (Name::in_ref(object), lock(&self.outcomes));
-        if !awaits_change(&outcome) || outcomes.contains_key(&name) {
-            outcomes.insert(name, Some(outcome));
-            let _ = self.to_scheduler.unbounded_send(object.clone());
-        }
-    }
-}
-
-fn awaits_change(outcome: &Result<Action, Retry>) -> bool {
-    let (Ok(action) | Err(Retry(action))) = outcome;
-    *action == Action::await_change()
 }
 
 #[cfg(test)]

@@ -38,7 +38,10 @@ pub(crate) enum Backend {
     Disabled,
     /// Runs on the caller's runtime and on tokio's clock.
     #[cfg(feature = "testing")]
-    InProcess(kube::Client),
+    InProcess {
+        leases: kube::Client,
+        objects: Option<kube::Client>,
+    },
 }
 
 impl Backend {
@@ -47,7 +50,7 @@ impl Backend {
         match self {
             Self::Cluster(_) | Self::Disabled => thread.runtime(),
             #[cfg(feature = "testing")]
-            Self::InProcess(_) => Ok(Handle::current()),
+            Self::InProcess { .. } => Ok(Handle::current()),
         }
     }
 }
@@ -74,7 +77,9 @@ impl LeaseBuilder {
             Backend::Cluster(config) => Upstream::new(kube::Config::clone(config)),
             Backend::Disabled => Upstream::none(),
             #[cfg(feature = "testing")]
-            Backend::InProcess(client) => Upstream::through(client.clone()),
+            Backend::InProcess { leases, objects } => {
+                objects.clone().map_or_else(|| Upstream::of_leases_only(leases.clone()), Upstream::through)
+            }
         };
         let (machine, inputs) = mpsc::unbounded_channel();
         let supervisor = Supervisor::new(upstream, shutdown.clone(), machine.clone());
@@ -148,9 +153,9 @@ impl LeaseBuilder {
                 (None, None)
             }
             #[cfg(feature = "testing")]
-            Backend::InProcess(client) => {
+            Backend::InProcess { leases, .. } => {
                 supervisor.clock = crate::runtime::Clock::Tokio(tokio::time::Instant::now());
-                (Some(Arc::new(Link::through(client))), None)
+                (Some(Arc::new(Link::through(leases))), None)
             }
         };
         let mut api = None;

@@ -113,9 +113,12 @@ impl Driver {
         place
             .into_iter()
             .for_each(|place| failed_terms::remember(place, self.machine.summary().failed_terms));
-        // An API server that has not taken the release will not take an Event either.
-        let released = self.last_term.as_ref().is_some_and(|it| it.outcome.get() == Some(&Outcome::Released));
-        let (events, last_hooks) = (self.events.take().filter(|_| released), self.last_hooks.take());
+        // An API server that has not taken the release will not take an Event either. And after a last term,
+        // tasks run beside the successor until the process exits.
+        let worth_waiting =
+            |term: &Arc<TermState>| term.outcome.get() == Some(&Outcome::Released) && !term.is_last();
+        let events = self.events.take().filter(|_| self.last_term.as_ref().is_some_and(worth_waiting));
+        let last_hooks = self.last_hooks.take();
         drop(self);
         let Some(last_hooks) = last_hooks else { return Ok(()) };
         let last_term = last_hooks.await.unwrap_or(Err(Error::ElectorDied));
@@ -178,13 +181,18 @@ impl Driver {
                 self.supervisor.shutdown.begin(Reason::GaveUp);
                 Entry::Machine(notice)
             }
+            (Action::Notice(notice @ Notice::LastTermOver(reason)), _) => {
+                self.supervisor.shutdown.fail(Error::LastTerm(reason));
+                Entry::Machine(notice)
+            }
             (Action::Notice(notice), _) => Entry::Machine(notice),
             (Action::Finished, _) => {
                 self.requests.leave_to_finish();
                 Entry::Finished
             }
             (Action::Begin { token, valid_until, gap }, _) => {
-                let (term, hooks) = self.supervisor.begin(token, valid_until, &self.application);
+                let unattended = self.continuity.unattended(self.supervisor.clock.instant());
+                let (term, hooks) = self.supervisor.begin(token, valid_until, unattended, &self.application);
                 (self.last_term, self.last_hooks) = (Some(term), Some(hooks));
                 // The work is woken before the log is.
                 self.publish();

@@ -31,7 +31,7 @@ pub(crate) struct ReplicaBuilder {
 pub(crate) struct Running {
     shutdown: Arc<Shutdown>,
     drivers: Vec<JoinHandle<Result<(), Error>>>,
-    tasks: Vec<AbortOnDropHandle<()>>,
+    _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
 impl ReplicaBuilder {
@@ -79,8 +79,8 @@ impl ReplicaBuilder {
         if !self.enabled {
             self.backend = Backend::Disabled;
         }
-        let tasks = self.start_tasks(&telemetry).map_err(Error::Start)?;
-        let mut running = Running { shutdown: self.replica.shutdown.clone(), drivers: Vec::new(), tasks };
+        let _tasks = self.start_tasks(&telemetry).map_err(Error::Start)?;
+        let mut running = Running { shutdown: self.replica.shutdown.clone(), drivers: Vec::new(), _tasks };
         let off = |error| telemetry.warn(Reason::ProofUnavailable, format!("crash takeover is off: {error}"));
         let role = leases.first().map(|first| first.role).unwrap_or_default();
         let proof =
@@ -131,11 +131,6 @@ fn once_resolved(
 }
 
 impl Running {
-    /// Runs `task` for as long as the replica does.
-    pub fn spawn(&mut self, task: BoxFuture<'static, ()>) {
-        self.tasks.push(AbortOnDropHandle::new(tokio::spawn(task)));
-    }
-
     /// Waits until the last term of each Lease is closed, and its hooks have ended.
     pub async fn finish(mut self) -> Result<(), Error> {
         let mut result = Ok(());
@@ -166,7 +161,7 @@ mod tests {
     async fn one_check_one_probe_and_one_shutdown_serve_all_leases_of_a_replica() {
         let (cluster, mounted, stop) =
             (TestCluster::new(), CancellationToken::new(), CancellationToken::new());
-        let mut replica = ReplicaBuilder::new(Backend::InProcess(cluster.client()));
+        let mut replica = ReplicaBuilder::new(Backend::InProcess { leases: cluster.client(), objects: None });
         let volume = mounted.clone();
         let check = Check::new("volume", move || volume.clone().cancelled_owned().map(Ok));
         replica.add_check(check.gates_election(true));

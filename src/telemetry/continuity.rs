@@ -31,6 +31,8 @@ pub(crate) struct Continuity {
     is_late: bool,
     /// When we last had a sign of anybody's work, and how old it was by then.
     last_work: (Instant, Duration),
+    /// How long the last term took to stop, if its release says.
+    last_drain: Duration,
     renewed: Option<Timestamp>,
     /// As of the last record. The release of such a term is no sign of work either.
     starting: bool,
@@ -45,10 +47,17 @@ impl Continuity {
             little_time: timings.validity().saturating_sub(timings.retry_period) / 2,
             is_late: false,
             last_work: (now, Duration::ZERO),
+            last_drain: Duration::ZERO,
             renewed: None,
             starting: false,
             unreleased: false,
         }
+    }
+
+    /// For how long no leader is known to have taken on every change. One that drains no longer does.
+    pub fn unattended(&self, now: Instant) -> Duration {
+        let (seen, age) = self.last_work;
+        now.since(seen).saturating_add(age).saturating_add(self.last_drain)
     }
 
     /// Takes the time to the deadline, if there is a valid term.
@@ -82,6 +91,8 @@ impl Continuity {
 
     fn on_record_of_another(&mut self, now: Now, record: &Record) {
         self.unreleased = matches!(record.tenure(), Tenure::Held(_) | Tenure::Cleared(_));
+        let drain = record.current_mark().and_then(|mark| mark.ending.as_ref()?.drain_millis);
+        self.last_drain = Duration::from_millis(drain.unwrap_or_default());
         if self.figures.transitions.is_none() {
             // What came before our first look is known only by the clock of whoever wrote last.
             let written = record.spec.renewed.as_ref().and_then(Timestamp::wall_time);

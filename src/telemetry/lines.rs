@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Entry;
 use crate::{
-    Reason,
+    Error, Reason,
     proto::{Identity, Notice, Outcome, Verb},
 };
 
@@ -129,6 +129,7 @@ pub(super) fn write(lease: &str, me: &str, entry: Entry) {
                     "gave up waiting: the holder is at work"
                 )
             }
+            Notice::LastTermOver(reason) => line!(warn, Reason::LastTerm, "{}", Error::LastTerm(reason)),
             Notice::PreStopExpired => {
                 line!(warn, Reason::PreStopExpired, "no SIGTERM has followed prestop: standing again")
             }

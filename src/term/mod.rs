@@ -25,8 +25,8 @@ tokio::task_local! {
 
 /// One term of leadership, and a guard on it: the Lease is not released until every clone is dropped.
 ///
-/// Move a clone into each task that does leader work, and let the task end when [`stopping`](Self::stopping)
-/// resolves. A clone that is kept for good ends the process at the drain timeout, so a long-lived task
+/// Start a task that does leader work with [`spawn`](Self::spawn). Or move a clone into it, and let it end when
+/// [`stopping`](Self::stopping) resolves. A clone that is kept for good ends the process at the drain timeout, so a long-lived task
 /// keeps a [`Leadership`](crate::Leadership) instead, and takes a `Term` for each piece of work.
 ///
 /// ```
@@ -56,7 +56,7 @@ impl Term {
 
     /// The term of the reconcile, work or [`cancel_on_loss`](Self::cancel_on_loss) that calls this.
     ///
-    /// A task that is spawned from there has none, so move the result into it.
+    /// A task that is started from there with `tokio::spawn` has none. One from [`spawn`](Self::spawn) has.
     pub fn current() -> Option<Self> {
         CURRENT.try_with(Self::clone).ok()
     }
@@ -108,6 +108,11 @@ impl Term {
     pub async fn cancel_on_loss<F: Future>(&self, work: F) -> Option<F::Output> {
         // Each layer around it would hold a copy, and the work can be large enough to overflow the stack so.
         let work = Box::pin(work);
+        let _foreground = self.0.put_to_use();
+        self.inside(work).await
+    }
+
+    async fn inside<F: Future>(&self, work: F) -> Option<F::Output> {
         tokio::select! {
             biased;
             () = self.state().forced.cancelled() => None,
@@ -131,6 +136,15 @@ impl Term {
         };
         let (term, work) = (begins.then(|| self.clone()), Box::pin(work));
         async move { async { term?.cancel_on_loss(work).await }.await.unwrap_or(otherwise) }
+    }
+
+    /// Makes this term the last of the election, for work that was written for a process that exits when it loses.
+    ///
+    /// Such work may leave tasks running, and may remember what a later term must not believe. So the election
+    /// returns as soon as this term is over: with [`Error::LastTerm`](crate::Error::LastTerm), unless it was shut down.
+    /// After a loss that is before the Lease expires. After preStop it waits for the SIGTERM. Exit when it returns.
+    pub fn make_last(&self) {
+        self.state().make_last();
     }
 
     /// A client, from the election's configuration, that refuses writes once this term is over.

@@ -8,13 +8,16 @@ use std::{
 };
 
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use super::{Supervisor, Term, watchdog::Activities};
 use crate::{
     Reason,
     proto::{
-        Instant, Outcome, Version,
+        Input, Instant, Outcome, Version,
         admission::{Admission, Entrant},
     },
     runtime::{Clock, crash},
@@ -26,6 +29,11 @@ pub(crate) struct TermState {
     pub token: Version,
     pub supervisor: Arc<Supervisor>,
     pub activities: Activities,
+    /// When it began, and for how long before that changes may have gone without a worker.
+    #[cfg_attr(not(feature = "controller"), allow(dead_code))]
+    pub unattended: (tokio::time::Instant, Duration),
+    /// What its tasks live for: the futures that run inside it, and the permits that are yet to be used. It is closed once the term is stopping.
+    pub foreground: TaskTracker,
     /// The hooks before the work have succeeded.
     pub opened: CancellationToken,
     /// The term is open, and is not starting. It stays cancelled while the term ends.
@@ -63,6 +71,7 @@ struct Inner {
     /// Until then a write whose outcome is unknown may yet be applied.
     doubt_until: Instant,
     abandoned: bool,
+    last: bool,
 }
 
 /// Work that is inside a term. The release waits for it.
@@ -72,13 +81,17 @@ pub(crate) struct Permit {
     entrant: Entrant,
     /// For a latecomer, the time that it was admitted for.
     pub late_for: Option<Duration>,
+    /// Once a permit has been used, a task of the term may hold a clone, and must not be waiting for itself.
+    unused: Mutex<Option<TaskTrackerToken>>,
 }
 
 impl TermState {
-    pub fn new(supervisor: Arc<Supervisor>, token: Version, deadline: Instant) -> Self {
+    pub fn new(supervisor: Arc<Supervisor>, token: Version, deadline: Instant, unattended: Duration) -> Self {
         Self {
             token,
             activities: Activities::new(supervisor.clock),
+            unattended: (tokio::time::Instant::now(), unattended),
+            foreground: TaskTracker::new(),
             supervisor,
             opened: CancellationToken::new(),
             healthy: CancellationToken::new(),
@@ -133,6 +146,20 @@ impl TermState {
         lock(&self.inner).drain
     }
 
+    pub fn is_last(&self) -> bool {
+        lock(&self.inner).last
+    }
+
+    /// The caller holds a permit, so the machine hears of this before it hears of the end of the work.
+    pub(super) fn make_last(&self) {
+        lock(&self.inner).last = true;
+        self.supervisor.tell(Input::LastTerm);
+    }
+
+    pub(super) fn refuse_latecomers(&self) {
+        lock(&self.inner).admission.refuse_latecomers();
+    }
+
     /// Admits new work, once the term is open and unless it is ending.
     pub fn enter(self: &Arc<Self>) -> Option<Permit> {
         self.enter_for(None)
@@ -179,7 +206,8 @@ impl TermState {
         let mut inner = lock(&self.inner);
         let entrant = decide(&inner.admission).filter(|_| inner.is_valid(self.clock()))?;
         inner.admission.enter(entrant);
-        Some(Permit { term: self.clone(), entrant, late_for: None })
+        let unused = Mutex::new((entrant != Entrant::Write).then(|| self.foreground.token()));
+        Some(Permit { term: self.clone(), entrant, late_for: None, unused })
     }
 
     /// Runs `work` until the term is lost. The clock is checked before every poll.
@@ -240,6 +268,7 @@ impl TermState {
             inner.admission.is_empty()
         };
         self.stopping.cancel();
+        self.foreground.close();
         if empty {
             self.drained.cancel();
         }
@@ -276,6 +305,23 @@ impl Inner {
 impl Permit {
     pub fn term(&self) -> &Arc<TermState> {
         &self.term
+    }
+
+    /// It needs no admission, since this one keeps the term from being drained.
+    pub fn for_background(&self) -> Self {
+        lock(&self.term.inner).admission.enter(Entrant::Background);
+        Self {
+            term: self.term.clone(),
+            entrant: Entrant::Background,
+            late_for: None,
+            unused: Mutex::default(),
+        }
+    }
+
+    /// Keeps the term's tasks alive for as long as the result is held. Inside the term that is seen to already.
+    pub fn put_to_use(&self) -> Option<TaskTrackerToken> {
+        let token = || lock(&self.unused).take().unwrap_or_else(|| self.term.foreground.token());
+        (!self.term.is_callers()).then(token)
     }
 }
 

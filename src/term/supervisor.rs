@@ -63,9 +63,10 @@ impl Supervisor {
         self: &Arc<Self>,
         token: Version,
         valid_until: Instant,
+        unattended: Duration,
         application: &Handle,
     ) -> (Arc<TermState>, JoinHandle<Result<(), Error>>) {
-        let term = Arc::new(TermState::new(self.clone(), token, valid_until));
+        let term = Arc::new(TermState::new(self.clone(), token, valid_until, unattended));
         // Without such hooks, neither the work nor the release waits for a turn on the application's runtime.
         if self.hooks_of(Stage::BeforeWork).next().is_none() {
             self.open(&term);
@@ -105,8 +106,8 @@ impl Supervisor {
             term.drained.cancelled().await;
             term.hooks_ended.cancelled().await;
             let doubt = term.doubt_left();
-            // Once somebody else has the Lease, there is no release to hold back.
-            if !doubt.is_zero() && term.ending() != Some(Reason::LeaseTaken) {
+            // There is no release to hold back once somebody else has the Lease, or after the loss of a last term.
+            if !doubt.is_zero() && term.ending() != Some(Reason::LeaseTaken) && !is_last_and_lost(&term) {
                 let text = format!("a write may yet be applied: holding the release back for {doubt:.1?}");
                 self.telemetry.warn(Reason::WriteInDoubt, text);
                 if self.shutdown.forced.run_until_cancelled(tokio::time::sleep(doubt)).await.is_none() {
@@ -161,11 +162,14 @@ impl Supervisor {
     /// Runs them all, and returns the first error.
     async fn run_hooks(&self, stage: Stage, term: &Arc<TermState>) -> Result<(), HookError> {
         let mut first = Ok(());
+        // The work has had one such window to stop, and a second one ends before the Lease expires.
+        let mut out_of_time = std::pin::pin!(tokio::time::sleep(self.timings.stop_window()));
         for hook in self.hooks_of(stage) {
             let cut_off = async {
                 tokio::select! {
                     () = self.shutdown.forced.cancelled() => {}
                     () = abort_is_near(term), if stage == Stage::BeforeRelease => {}
+                    () = out_of_time.as_mut(), if stage == Stage::AfterRelease && is_last_and_lost(term) => {}
                 }
             };
             let result = hook.run(term, cut_off).await;
@@ -193,6 +197,11 @@ impl Drop for Unsettled {
     }
 }
 
+/// The process has to exit before the Lease expires.
+fn is_last_and_lost(term: &TermState) -> bool {
+    term.is_last() && term.lost.is_cancelled()
+}
+
 async fn abort_is_near(term: &TermState) {
     let mut abort_at = term.abort_at.subscribe();
     loop {
@@ -212,7 +221,8 @@ mod tests {
     async fn the_work_counts_as_stopped_before_any_task_has_said_so() {
         let (machine, mut inputs) = mpsc::unbounded_channel();
         let supervisor = Arc::new(Supervisor::new(Upstream::none(), Arc::default(), machine));
-        let (term, _) = supervisor.begin(Version(1), Instant(Duration::MAX), &Handle::current());
+        let (term, _) =
+            supervisor.begin(Version(1), Instant(Duration::MAX), Duration::ZERO, &Handle::current());
         let work = term.enter();
 
         term.stop(Reason::Shutdown);

@@ -3,9 +3,11 @@
 use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
+use tokio::task::JoinHandle;
+use tracing::Instrument;
 
 use super::Term;
-use crate::{BoxError, Error, Reason, error::panic_message};
+use crate::{BoxError, Error, Reason};
 
 /// What leader work can return: `()`, or a `Result<(), E>`.
 pub trait WorkResult: sealed::Sealed {}
@@ -35,10 +37,62 @@ mod sealed {
 }
 
 impl Term {
+    /// Runs `task` on a task of its own, inside this term, and drops it when the term ends.
+    ///
+    /// That is at once on a loss. Otherwise it is once the term is stopping, and the reconciles, the work and whatever
+    /// is under [`cancel_on_loss`](Self::cancel_on_loss) have returned, so those can rely on it to their end. The
+    /// release waits until it is gone. The result is `None` if it was dropped, or has panicked, which is failed work.
+    ///
+    /// ```
+    /// # async fn sweep() {}
+    /// fn start_sweeping(term: &kube_handover::Term) {
+    ///     term.spawn(async {
+    ///         loop {
+    ///             sweep().await;
+    ///             tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+    ///         }
+    ///     });
+    /// }
+    /// ```
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn spawn<F>(&self, task: F) -> JoinHandle<Option<F::Output>>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        drop(self.0.put_to_use());
+        let (term, task) = (self.for_background(), Box::pin(task));
+        let running = async move {
+            let caught = tokio::select! {
+                biased;
+                () = term.state().foreground.wait() => {
+                    term.state().refuse_latecomers();
+                    Ok(None)
+                }
+                caught = AssertUnwindSafe(term.inside(task)).catch_unwind() => caught,
+            };
+            caught.map_err(|payload| term.fail(Error::of_panic(payload))).ok().flatten()
+        };
+        tokio::spawn(running.in_current_span())
+    }
+
+    /// A guard that holds the release back, but does not count as work that a drain is waiting for.
+    pub(crate) fn for_background(&self) -> Self {
+        Self::new(self.0.for_background())
+    }
+
+    /// Calls the application's code inside this term. A panic is failed work.
+    #[cfg(feature = "controller")]
+    pub(crate) fn call<T>(&self, code: impl FnOnce() -> T) -> Option<T> {
+        let inside = || super::CURRENT.sync_scope(self.clone(), code);
+        let caught = std::panic::catch_unwind(AssertUnwindSafe(inside));
+        caught.map_err(|payload| self.clone().fail(Error::of_panic(payload))).ok()
+    }
+
     /// As [`cancel_on_loss`](Self::cancel_on_loss), and a panic is an error.
     pub(crate) async fn catching<F: Future>(&self, work: F) -> Result<Option<F::Output>, Error> {
-        let caught = AssertUnwindSafe(self.cancel_on_loss(work)).catch_unwind().await;
-        caught.map_err(|payload| Error::Panicked(panic_message(payload.as_ref())))
+        AssertUnwindSafe(self.cancel_on_loss(work)).catch_unwind().await.map_err(Error::of_panic)
     }
 
     /// Runs the work of the whole term. If that returns unasked, the election ends.
@@ -52,6 +106,15 @@ impl Term {
             Ok(Some(Err(error))) => self.fail(Error::Work(error)),
             Err(panicked) => self.fail(panicked),
         }
+    }
+
+    /// Ends the term as failed or stalled, and not the election: the candidate backs off, and stands again.
+    #[cfg(any(feature = "controller", feature = "unstable-internals"))]
+    pub(crate) fn give_up(&self, reason: Reason, why: &str) {
+        let state = self.state();
+        state.supervisor.telemetry.warn(reason, format!("{why}: ending the term"));
+        state.supervisor.tell(crate::proto::Input::End(reason));
+        state.stop(reason);
     }
 
     pub(crate) fn fail(self, error: Error) {

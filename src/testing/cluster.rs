@@ -68,7 +68,18 @@ impl TestCluster {
     ///
     /// It runs on that runtime and on tokio's clock, and installs no signal handlers.
     pub fn election(&self, lease: impl Into<String>) -> Election {
-        let election = Election::on(Backend::InProcess(self.client()), self.namespace.clone(), lease.into());
+        self.candidate(lease.into(), None)
+    }
+
+    /// The same, where [`Leadership::client`](crate::Leadership::client) sends through `objects`: a mock, or the
+    /// client of a cluster. So a controller can run as it does in `main`.
+    pub fn election_with(&self, lease: impl Into<String>, objects: kube::Client) -> Election {
+        self.candidate(lease.into(), Some(objects))
+    }
+
+    fn candidate(&self, lease: String, objects: Option<kube::Client>) -> Election {
+        let backend = Backend::InProcess { leases: self.client(), objects };
+        let election = Election::on(backend, self.namespace.clone(), lease);
         election.shutdown_on(std::future::pending::<()>())
     }
 

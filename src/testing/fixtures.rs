@@ -23,7 +23,7 @@ pub fn term(client: kube::Client) -> Term {
     let (machine, _) = tokio::sync::mpsc::unbounded_channel();
     let supervisor = Supervisor::new(Upstream::through(client), Arc::default(), machine);
     let supervisor = Arc::new(Supervisor { identity: "test".into(), ..supervisor });
-    let state = Arc::new(TermState::new(supervisor, Version(1), Instant(Duration::MAX)));
+    let state = Arc::new(TermState::new(supervisor, Version(1), Instant(Duration::MAX), Duration::ZERO));
     Term::new(state.prepare().expect("a term without a deadline is valid"))
 }
 

@@ -22,7 +22,7 @@ fn replica(plan: Plan, workers: u16) -> (Replica, Arc<Semaphore>) {
         true => slow(name, term),
         false => nothing(name, term).boxed(),
     };
-    (Replica::with(plan, |it| Warm::new(it, workers).reconcile_while_draining(true), reconcile), permits)
+    (Replica::with(plan, |it| Warm::new(it, workers), reconcile), permits)
 }
 
 async fn begins(replica: &Replica, reconcile: &str) {
@@ -87,7 +87,7 @@ async fn a_latecomer_can_write_and_holds_the_release_back_but_lets_no_other_in()
             Ok(())
         }
     };
-    let mut a = Replica::with(plan, |it| Warm::new(it, 4).reconcile_while_draining(true), reconcile);
+    let mut a = Replica::with(plan, |it| Warm::new(it, 4), reconcile);
     change(&scene, &a, "first", "1").await;
     change(&scene, &a, "second", "1").await;
     // The drain is not the controller's own.

@@ -3,25 +3,22 @@
 use std::{io, sync::Arc};
 
 use futures::StreamExt;
-use kube::runtime::{Controller, controller::Action, watcher};
+use kube::runtime::{Controller, controller::Action};
 use kube_handover::Warm;
-use kube_handover_lab::{Fault, Requests, eventually, in_time};
+use kube_handover_lab::{Requests, eventually};
 
 use crate::{
-    maps::{Replica, map, maps, put},
+    maps::{Replica, maps, put},
     scene::{LONG, Log, Plan, Scene, seconds},
     warm::{fill, paced},
 };
 
 const OBJECTS: usize = 40;
 
-async fn a_change_passes_the_rest(scene: &Scene, plan: Plan<'_>, barrier: bool) {
+async fn a_change_passes_the_rest(scene: &Scene, plan: Plan<'_>) {
     fill(scene, OBJECTS).await;
     let (permits, reconcile) = paced();
-    let mut sentinel = map("sentinel", "");
-    sentinel.metadata.namespace = Some(scene.namespace.name().into());
-    let warm = |it| if barrier { Warm::new(it, 1).barrier(sentinel, seconds(60)) } else { Warm::new(it, 1) };
-    let mut a = Replica::with(plan, warm, reconcile);
+    let mut a = Replica::start(plan, 1, reconcile);
     a.begins(1).await;
     // The oldest object, which the pass would come to last.
     put(scene.namespace.client(), "m0", "new").await.unwrap();
@@ -43,19 +40,13 @@ async fn a_change_passes_the_rest(scene: &Scene, plan: Plan<'_>, barrier: bool) 
 #[tokio::test]
 async fn on_a_free_lease() {
     let scene = Scene::new(LONG).await;
-    a_change_passes_the_rest(&scene, scene.candidate("a"), false).await;
-}
-
-#[tokio::test]
-async fn behind_a_barrier() {
-    let scene = Scene::new(LONG).await;
-    a_change_passes_the_rest(&scene, scene.candidate("a"), true).await;
+    a_change_passes_the_rest(&scene, scene.candidate("a")).await;
 }
 
 #[tokio::test]
 async fn with_the_election_switched_off() {
     let scene = Scene::new(LONG).await;
-    a_change_passes_the_rest(&scene, scene.candidate("a").with(|it| it.enabled(false)), false).await;
+    a_change_passes_the_rest(&scene, scene.candidate("a").with(|it| it.enabled(false))).await;
 }
 
 #[tokio::test]
@@ -86,36 +77,6 @@ async fn a_reconcile_has_kubes_span_and_only_its_error_policy_reports_it() {
     assert_eq!(reasons.collect::<Vec<_>>(), ["object updated", "error policy requested retry"]);
     assert!(lines[0]["span"]["object.ref"].as_str().unwrap().contains("/map."), "{}", lines[0]);
     a.stop().await.unwrap();
-}
-
-#[tokio::test]
-async fn an_object_whose_trigger_kube_drops_in_a_relist_is_reconciled_even_so() {
-    let scene = Scene::new(LONG).await;
-    put(scene.namespace.client(), "old", "").await.unwrap();
-    let (mut a, plan) = (scene.candidate("a").lead().await, scene.candidate("b"));
-    let watches = || Requests::watches().path("/configmaps");
-    let down = plan.proxy.inject(watches(), Fault::Refuse(500));
-    let expired =
-        r#"{"type":"ERROR","object":{"status":"Failure","message":"","reason":"Expired","code":410}}"#;
-    plan.proxy.inject(watches().times(1), Fault::Impostor(200, expired));
-    plan.proxy.inject(Requests::reads().path("continue="), Fault::Delay(seconds(1)));
-    let in_pages = watcher::Config::default().page_size(1);
-    let controller = Controller::new(maps(plan.proxy.access().client()), in_pages);
-    let cache = controller.store();
-    let nothing = async |_, _| Ok::<_, io::Error>(Action::await_change());
-    let policy = |_, _: &_, _| Action::await_change();
-    let results = Warm::new(controller, 1).stream(plan.election.leadership(), nothing, policy, Arc::new(()));
-    let first_two =
-        tokio::spawn(results.filter_map(async |it| Some(it.ok()?.0.name)).take(2).collect::<Vec<_>>());
-    let mut b = plan.stand_by().await;
-
-    down.struck(1).await;
-    put(scene.namespace.client(), "new", "").await.unwrap();
-    down.heal();
-    eventually("the cache has both", async || (cache.len() == 2).then_some(())).await;
-    a.stop().await.unwrap();
-    assert_eq!(in_time("both are reconciled", first_two).await.unwrap(), ["old", "new"]);
-    b.stop().await.unwrap();
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod audit;
 mod checks;
 mod copy;
 mod credentials;
+mod differential;
 mod doubt;
 mod draining;
 mod drop_in;
@@ -13,17 +14,22 @@ mod events;
 mod example;
 mod fence;
 mod first_pass;
+mod freshness;
 #[path = "../../examples/hooks.rs"]
 mod hooks_example;
+mod last_term;
 mod maps;
 mod metrics;
 mod optional;
+mod pacing;
+mod per_term;
 mod preparing;
 mod probes;
 mod replicas;
 #[path = "../cluster/scene.rs"]
 #[allow(dead_code, reason = "the other test binary uses the rest")]
 mod scene;
+mod triggers;
 mod warm;
 mod watchdog;
 mod web;

@@ -18,8 +18,8 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    maps::{map, maps, put},
-    scene::{LONG, Scene, seconds},
+    maps::{map_reads, maps, put},
+    scene::{LONG, Scene},
 };
 
 /// A controller that does nothing, on a task of its own, and the names of what it has reconciled.
@@ -57,9 +57,8 @@ async fn a_missing_crd_holds_nothing_up_and_its_controller_begins_once_it_is_the
     let (client, group) = (scene.namespace.client(), format!("{}.example.com", scene.namespace.name()));
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(&group, "v1", "Gadget"));
     let gadgets = Api::<DynamicObject>::default_namespaced_with(client.clone(), &kind);
-    let sentinel = DynamicObject::new("sentinel", &kind).within(scene.namespace.name());
     let warm = Warm::new(Controller::new_with(gadgets.clone(), Default::default(), kind.clone()), 1);
-    let warm = warm.name("gadgets").optional(true).barrier_with(sentinel, kind.clone(), seconds(60));
+    let warm = warm.name("gadgets").optional(true);
     put(client.clone(), "map", "").await.unwrap();
 
     let plan = scene.candidate("a");
@@ -81,7 +80,6 @@ async fn a_missing_crd_holds_nothing_up_and_its_controller_begins_once_it_is_the
     let gadget = DynamicObject::new("gadget", &kind);
     eventually("the CRD is served", async || gadgets.create(&Default::default(), &gadget).await.ok()).await;
     optional.reconciles("gadget").await;
-    assert!(gadgets.get("sentinel").await.is_ok());
     a.stop().await.unwrap();
     assert_eq!(a.leadership.stats().gaps().count(), 1);
 }
@@ -124,25 +122,15 @@ async fn removing_a_controller_that_cannot_sync_lets_the_candidate_stand() {
 }
 
 #[tokio::test]
-async fn a_watch_of_metadata_only_has_a_barrier_too() {
+async fn a_watch_of_metadata_only_is_compared_with_the_api_server_too() {
     let scene = Scene::new(LONG).await;
     put(scene.namespace.client(), "map", "").await.unwrap();
-    let mut sentinel = map("sentinel", "whole");
-    sentinel.metadata.namespace = Some(scene.namespace.name().into());
     let metadata = Api::<PartialObjectMeta<ConfigMap>>::default_namespaced(scene.namespace.client());
-    let controller = Controller::new(metadata, Default::default());
-    let (plan, cache) = (scene.candidate("a"), controller.store());
-    let warm = Warm::new(controller, 1).barrier_with(sentinel, (), seconds(60));
-    let mut idle = Idle::start(warm, plan.election.leadership());
+    let plan = scene.candidate("a");
+    let mut idle =
+        Idle::start(Warm::new(Controller::new(metadata, Default::default()), 1), plan.election.leadership());
     let mut a = plan.spawn(Election::serve);
     idle.reconciles("map").await;
-    let mark = cache
-        .find(|it| it.metadata.name.as_deref() == Some("sentinel"))
-        .unwrap()
-        .metadata
-        .annotations
-        .clone();
-    let token = a.leadership.status().token().unwrap();
-    assert!(mark.unwrap()["kube-handover/barrier"].ends_with(&format!(" {token}")));
+    assert_eq!(a.proxy.log(map_reads().since(a.proxy.log(Requests::claims("a"))[0].at)).len(), 1);
     a.stop().await.unwrap();
 }

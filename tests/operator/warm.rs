@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    maps::{Replica, maps, nothing, put},
+    maps::{Replica, map_lists, maps, nothing, put},
     scene::{LEASE, LONG, Scene, enter, seconds},
 };
 
@@ -34,7 +34,7 @@ pub fn paced()
 }
 
 /// It skips the panic hook, whose backtrace would block the test's one thread for seconds.
-async fn panics(_: String, _: Term) -> io::Result<()> {
+pub async fn panics(_: String, _: Term) -> io::Result<()> {
     std::panic::resume_unwind(Box::new("no disk"))
 }
 
@@ -61,7 +61,7 @@ async fn a_standby_keeps_its_cache_current_and_on_winning_reconciles_everything_
     b.begins(3).await;
     throughout(seconds(1), "each is reconciled once", async || b.begun().len() == 3).await;
     assert_eq!(BTreeSet::from_iter(b.begun()), ["m1=new", "m2=old", "m3=new"].map(String::from).into());
-    assert_eq!(b.candidate.proxy.log(Requests::reads().path("/configmaps")).len(), 1);
+    assert_eq!(b.candidate.proxy.log(map_lists()).len(), 1);
     assert_eq!(b.candidate.proxy.log(Requests::watches().path("/configmaps")).len(), 1);
 }
 
@@ -70,7 +70,8 @@ async fn the_release_waits_for_every_reconcile_in_flight_and_no_other_begins() {
     let scene = Scene::new(LONG).await;
     fill(&scene, 6).await;
     let (permits, reconcile) = paced();
-    let mut a = Replica::start(scene.candidate("a"), 2, reconcile);
+    let mut a =
+        Replica::with(scene.candidate("a"), |it| Warm::new(it, 2).reconcile_while_draining(false), reconcile);
     a.begins(2).await;
     let b = Replica::start(scene.candidate("b"), 2, nothing);
     stays_idle(&b).await;
@@ -104,7 +105,7 @@ async fn a_loss_cancels_the_reconciles_and_a_second_term_reconciles_everything_a
     scene.judge.started(2).await;
     assert_eq!(scene.workers(), ["a", "a"]);
     assert_eq!(a.candidate.leadership.stats().ended_terms().collect::<Vec<_>>(), [(Reason::LeaseTaken, 1)]);
-    assert_eq!(a.candidate.proxy.log(Requests::reads().path("/configmaps")).len(), 1);
+    assert_eq!(a.candidate.proxy.log(map_lists()).len(), 1);
     // The term is lost, so that the test can end without waiting for a drain.
     scene.namespace.patch_lease(LEASE, serde_json::json!({ "spec": { "holderIdentity": "other" } })).await;
     scene.judge.idle().await;

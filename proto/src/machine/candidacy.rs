@@ -6,7 +6,7 @@ use super::{
     Role,
     step::{Step, doubled},
 };
-use crate::{Instant, Notice, Reason, Timings};
+use crate::{Instant, Notice, Outcome, Reason, Timings};
 
 const OUT_AFTER_PRESTOP: Duration = Duration::from_secs(300);
 const HEAD_START_FOR_OTHERS: Duration = Duration::from_secs(1);
@@ -20,12 +20,22 @@ pub fn failure_backoff(failures: u32) -> Duration {
     failures.checked_sub(1).map_or(Duration::ZERO, |times| doubled(FIRST_BACKOFF, times, LONGEST_BACKOFF))
 }
 
+/// How far the candidate has come with a term that no other may follow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) enum LastTerm {
+    #[default]
+    NotBegun,
+    Running,
+    Over(Reason),
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Candidacy {
     role: Role,
     pub ready: bool,
     pub terminating: bool,
     pub failures: u32,
+    pub last_term: LastTerm,
     prestop_until: Option<Instant>,
     backoff_until: Instant,
     /// It ends early once somebody else leads.
@@ -65,6 +75,17 @@ impl Candidacy {
         self.terminating || self.prestop_until.is_some()
     }
 
+    /// Ends the election once the last term is over. An exit after preStop would only get the container restarted,
+    /// so that waits for its SIGTERM, if the term has ended in a release.
+    pub fn retire_if_due(&mut self, step: &mut Step, outcome: Option<Outcome>) {
+        let LastTerm::Over(reason) = self.last_term else { return };
+        let awaits_sigterm = self.prestop_until.is_some_and(|until| !step.reached(until));
+        if !self.terminating && (!awaits_sigterm || outcome.is_some_and(|it| it != Outcome::Released)) {
+            self.terminating = true;
+            step.notice(Notice::LastTermOver(reason));
+        }
+    }
+
     pub fn on_prestop(&mut self, now: Instant) {
         self.prestop_until = Some(now + OUT_AFTER_PRESTOP);
     }
@@ -93,8 +114,11 @@ impl Candidacy {
         if lasted >= HEALTHY_TERM {
             self.failures = 0;
         }
+        if self.last_term == LastTerm::Running {
+            self.last_term = LastTerm::Over(reason);
+        }
         match reason {
-            Reason::WorkFailed | Reason::WorkStalled => {
+            Reason::WorkFailed | Reason::WorkStalled | Reason::CacheStale => {
                 self.failures = self.failures.saturating_add(1);
                 self.back_off(now + failure_backoff(self.failures));
             }

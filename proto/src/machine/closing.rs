@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Machine, phase::Phase, step::Step};
+use super::{Machine, candidacy::LastTerm, phase::Phase, step::Step};
 use crate::{Action, Ending, Instant, Notice, Outcome, Reason, Record, TIME_TO_RELEASE, Tenure, Timings};
 
 /// A release that somebody is waiting for.
@@ -61,7 +61,11 @@ impl Machine {
             let drain = term.ending.map(|(_, since)| step.now.since(since));
             claim.ending = Some(Ending::new(ended.reason, drain));
         }
-        if term.is_lost() && !self.candidacy.is_shutting_down() {
+        if term.is_lost() && self.candidacy.last_term == LastTerm::Running {
+            // The process has until the expiry to exit. To try a release would use that time up, or cut it short.
+            self.left_to_expire = true;
+            self.close(step, ended, Outcome::Lost);
+        } else if term.is_lost() && !self.candidacy.is_shutting_down() {
             // Nobody waits for this: if the Lease still names us, a later write releases it or begins a new term.
             self.close(step, ended, Outcome::Lost);
         } else {
@@ -71,6 +75,7 @@ impl Machine {
     }
 
     pub(super) fn drive_closing(&mut self, step: &mut Step) {
+        self.candidacy.retire_if_due(step, None);
         if self.candidacy.terminating
             && matches!(self.phase, Phase::Standing | Phase::Settling)
             && !self.takeover.delays_the_exit(step, self.view.seen.record(), &self.settings)
@@ -110,6 +115,7 @@ impl Machine {
     fn close(&mut self, step: &mut Step, ended: Ended, outcome: Outcome) {
         let (timings, slowness) = (&self.settings.timings, self.head_start.extension(step.now));
         self.candidacy.on_term_closed(step.now, ended.reason, ended.lasted, timings, slowness);
+        self.candidacy.retire_if_due(step, Some(outcome));
         self.phase = Phase::Settling;
         step.act(Action::Closed(outcome));
     }

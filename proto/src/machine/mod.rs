@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub(crate) use self::step::doubled;
 use self::{
     attempts::Attempts,
-    candidacy::Candidacy,
+    candidacy::{Candidacy, LastTerm},
     claim::{Claim, Stamps},
     head_start::HeadStart,
     holds::Holds,
@@ -130,7 +130,7 @@ pub struct Machine {
     /// Since when nothing of our own has kept us from taking the Lease.
     standing_since: Option<Instant>,
 
-    /// A hook was skipped, so there is no release until another term has begun.
+    /// A hook was skipped, or a last term was lost, so there is no release until another term has begun.
     left_to_expire: bool,
 }
 
@@ -257,6 +257,8 @@ impl Machine {
                 self.candidacy.terminating = true;
                 self.end_term(step, reason);
             }
+            Input::LastTerm if self.phase.term().is_some() => self.candidacy.last_term = LastTerm::Running,
+            Input::LastTerm => {}
             Input::GiveWay(span) => self.succession.give_way(step.now + span),
             Input::GiveUpAfter(span) => self.wait_limit.at = Some(step.now + span),
             Input::Force => match &mut self.phase {

@@ -36,8 +36,6 @@ pub struct Check {
     pub(super) period: Duration,
     pub(super) streak: u32,
     pub(super) gates: Gates,
-    /// It is not run again once it has passed.
-    pub(super) once: bool,
     timeout: Duration,
     reason: Option<String>,
     place: Place,
@@ -107,7 +105,6 @@ impl Check {
             period: Duration::from_secs(1),
             streak: 1,
             gates: Gates::Readiness,
-            once: false,
             timeout: Duration::from_secs(1),
             reason: None,
             place: Place::Monitor,
@@ -143,8 +140,8 @@ impl Check {
     }
 
     #[cfg(feature = "controller")]
-    pub(crate) fn once(self, gates: Gates) -> Self {
-        Self { gates, once: true, ..self }
+    pub(crate) fn gates(self, gates: Gates) -> Self {
+        Self { gates, ..self }
     }
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {

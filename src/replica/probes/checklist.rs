@@ -111,12 +111,9 @@ impl Replica {
                     true => Ok(()),
                     false => Err(format!("{successes} of {} successes in a row", check.streak)),
                 });
-                let (entry, settled) = (entry(&check, &result, &mut warn_at), check.once && result.is_ok());
+                let entry = entry(&check, &result, &mut warn_at);
                 self.checklist.change(|items| items.get_mut(&id).map(|item| item.result = result));
                 entry.into_iter().for_each(|entry| telemetry.record(entry));
-                if settled {
-                    return;
-                }
                 next.await;
             }
         };
