@@ -193,7 +193,8 @@ impl Election {
 
     /// Reports work that fails or panics to `report`, and stands again after a pause that grows to a minute.
     ///
-    /// Without this, [`run`](Self::run) releases the Lease and returns the error.
+    /// Without this, [`run`](Self::run) releases the Lease and returns the error. A [last](Term::make_last) term ends the
+    /// election either way.
     pub fn on_failure(mut self, report: impl FnMut(&Error) + Send + 'static) -> Self {
         self.lease.supervisor.on_failure = Some(Mutex::new(Box::new(report)));
         self

@@ -15,6 +15,7 @@ mod example;
 mod fence;
 mod first_pass;
 mod freshness;
+mod guide;
 #[path = "../../examples/hooks.rs"]
 mod hooks_example;
 mod last_term;
