@@ -75,7 +75,7 @@ async fn a_task_serves_and_writes_until_the_work_has_drained() {
     let scene = Scene::new(LONG).await;
     let plan = scene.candidate("a");
     let client = plan.election.leadership().client();
-    let mut a = plan.run(move |_, term| {
+    let mut a = plan.run(move |judge, term| {
         let (client, (ask, mut asked)) = (client.clone(), mpsc::unbounded_channel::<oneshot::Sender<_>>());
         term.spawn(async move {
             while let Some(answer) = asked.recv().await {
@@ -83,13 +83,14 @@ async fn a_task_serves_and_writes_until_the_work_has_drained() {
             }
         });
         async move {
+            let _shift = enter(&judge, &term);
             term.stopping().await;
             let (answer, answered) = oneshot::channel();
             ask.send(answer).unwrap();
             assert_eq!(answered.await, Ok(true));
         }
     });
-    a.renews().await;
+    scene.judge.started(1).await;
     a.stop().await.unwrap();
     maps(scene.namespace.client()).get("map").await.unwrap();
 }
