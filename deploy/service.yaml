@@ -21,6 +21,10 @@ rules:
     resourceNames: [worker-ipv4, worker-ipv6]
     # Nothing is ever deleted. Where OwnerReferencesPermissionEnforcement is on, changing the owner takes that verb.
     verbs: [get, create, patch, delete]
+  # Optional: to warn of other slices that still send the Service's traffic to standbys.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
   # OpenShift asks for this before it admits a pod's address. Elsewhere it means nothing.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices/restricted]

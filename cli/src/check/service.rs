@@ -15,13 +15,14 @@ const fn to_get(resource: &'static str, purpose: &'static str) -> Permission {
     Permission { verb: "get", group: "", resource, needed: true, purpose }
 }
 
-const PERMISSIONS: [Permission; 7] = [
+const PERMISSIONS: [Permission; 8] = [
     to_get("services", "to read the Service's ports"),
     to_get("pods", "to read this pod's address, ports and node"),
     on_slices("get", true, "to see whom the Service reaches"),
     on_slices("patch", true, "to make it reach the leader"),
     on_slices("create", true, "to make the slice where it is absent"),
     on_slices("delete", false, "to change its owner, where admission asks for that"),
+    on_slices("list", false, "to warn of other slices that still reach standbys"),
     Permission {
         resource: "endpointslices/restricted",
         ..on_slices("create", false, "to put a pod's address into it, on OpenShift")
@@ -37,7 +38,9 @@ pub fn name(text: &str) -> anyhow::Result<String> {
 pub(super) fn permissions(service: &str) -> impl Iterator<Item = (&'static Permission, Vec<String>)> {
     PERMISSIONS.iter().map(move |permission| match permission.resource {
         "services" => (permission, vec![service.to_owned()]),
-        "endpointslices" => (permission, Family::BOTH.map(|family| family.slice_of(service)).into()),
+        "endpointslices" if permission.verb != "list" => {
+            (permission, Family::BOTH.map(|family| family.slice_of(service)).into())
+        }
         _ => (permission, Vec::new()),
     })
 }
