@@ -38,6 +38,8 @@ use self::{
 };
 use crate::{cluster, text};
 
+const LARGEST_INPUT: u64 = 32 << 20;
+
 pub fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     let plan = args.plan(cluster.namespace.as_deref().filter(|name| !name.is_empty()))?;
     let manifest = Manifest::parse(&read(&args)?).context("cannot read the manifests")?;
@@ -76,8 +78,15 @@ fn read(args: &Args) -> anyhow::Result<String> {
     } else {
         Box::new(File::open(&args.filename).with_context(|| format!("cannot open {:?}", args.filename))?)
     };
+    let mut bytes = Vec::new();
+    source.take(LARGEST_INPUT + 1).read_to_end(&mut bytes).context("cannot read the manifests")?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_INPUT,
+        "the input has more than {} MiB; pass only the workload and what it uses",
+        LARGEST_INPUT >> 20
+    );
     // PowerShell's `>` writes UTF-16.
     let decoded =
-        encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(&*bytes);
     io::read_to_string(decoded).context("cannot read the manifests")
 }

@@ -1,13 +1,15 @@
 //! Manifests as text that can be changed in place. Writing them anew would lose comments and order, and a
 //! YAML 1.2 library would change what `on` or `0755` mean to kubectl.
 
+mod lenient;
 mod parse;
 mod splice;
 
 use anyhow::{Context, bail};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use self::parse::Node;
+use self::parse::{Node, Spent};
 pub use self::{parse::plain, splice::block};
 
 /// Far more than `inject` needs. It ends a search that makes no progress.
@@ -34,10 +36,10 @@ impl Stream {
         let text = &[text, if text.ends_with('\n') { "" } else { splice::newline(text) }].concat();
         let json = split_json(text);
         let (is_json, mut line) = (json.is_some(), 0);
-        let mut documents = Vec::new();
+        let (mut documents, mut spent) = (Vec::new(), Spent::default());
         for (separator, text) in json.unwrap_or_else(|| split_yaml(text)) {
             line += separator.matches('\n').count();
-            documents.push(Document::parse(separator, text, line)?);
+            documents.push(Document::parse(separator, text, line, &mut spent)?);
             line += text.matches('\n').count();
         }
         Ok(Self { documents, is_json })
@@ -51,7 +53,7 @@ impl Stream {
         } else {
             (format!("---{newline}"), block(value) + "\n")
         };
-        self.documents.insert(index + 1, Document::parse(&separator, &text.replace('\n', newline), 0)?);
+        self.documents.insert(index + 1, Document::alone(&separator, &text.replace('\n', newline))?);
         Ok(())
     }
 }
@@ -63,9 +65,13 @@ impl std::fmt::Display for Stream {
 }
 
 impl Document {
-    fn parse(separator: &str, text: &str, lines_before: usize) -> anyhow::Result<Self> {
-        let (node, value) = parse::document(text, lines_before)?;
+    fn parse(separator: &str, text: &str, lines_before: usize, spent: &mut Spent) -> anyhow::Result<Self> {
+        let (node, value) = parse::document(text, lines_before, spent)?;
         Ok(Self { separator: separator.into(), text: text.into(), node, value })
+    }
+
+    fn alone(separator: &str, text: &str) -> anyhow::Result<Self> {
+        Self::parse(separator, text, 0, &mut Spent::default())
     }
 
     /// As kubectl reads it. An empty document is null.
@@ -79,19 +85,39 @@ impl Document {
     /// anchor, which the next splice puts back.
     pub fn set(&mut self, wanted: &Value) -> anyhow::Result<()> {
         const ADVICE: &str = "its YAML cannot be changed in place; pass it through `kubectl create --dry-run=client -o yaml -f -` first";
+        let mut text = self.with_item_set(wanted);
         for _ in 0..MOST_SPLICES {
+            if let Some(text) = text.take() {
+                // Only one copy of a large document at a time.
+                (self.node, self.value) = Default::default();
+                *self = Self::alone(&self.separator, &text).ok().context(ADVICE)?;
+            }
             if self.value == *wanted {
                 return Ok(());
             }
-            let text = splice::closer(&self.text, &self.node, &self.value, wanted).context(ADVICE)?;
-            *self = Self::parse(&self.separator, &text, 0).ok().context(ADVICE)?;
+            text = Some(splice::closer(&self.text, &self.node, &self.value, wanted).context(ADVICE)?);
         }
         bail!(ADVICE)
+    }
+
+    /// A shortcut for a `List`, which would take long to read after each splice: the item that differs is changed
+    /// as a document of its own. `None` if it is none by itself, as with an alias.
+    fn with_item_set(&self, wanted: &Value) -> Option<String> {
+        let (old, new) = (self.value["items"].as_array()?, wanted["items"].as_array()?);
+        let index =
+            old.iter().zip(new).position(|(old, new)| old != new).filter(|_| old.len() == new.len())?;
+        let (range, indentation) = splice::item_of(&self.text, &self.node, index)?;
+        let line_end = splice::newline(&self.text);
+        let mut item = Self::alone("", &[&indentation, &self.text[range.clone()], line_end].concat()).ok()?;
+        item.set(&new[index]).ok()?;
+        let text = item.text.strip_prefix(&indentation)?.strip_suffix(line_end)?;
+        Some([&self.text[..range.start], text, &self.text[range.end..]].concat())
     }
 }
 
 fn split_json(text: &str) -> Option<Vec<(&str, &str)>> {
-    let mut objects = serde_json::Deserializer::from_str(text).into_iter::<serde_json::Map<_, _>>();
+    text.trim_start().strip_prefix('{')?;
+    let mut objects = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut parts, mut start) = (Vec::new(), 0);
     while objects.next().transpose().ok()?.is_some() {
         parts.push(("", &text[start..objects.byte_offset()]));
@@ -159,6 +185,29 @@ mod tests {
     }
 
     #[test]
+    fn an_item_is_removed_without_a_trace() {
+        for text in ["a: [x]\n", "a:\n# b\n- x # why\n# c\n", "{\"a\": [\n  \"x\"\n]}\n"] {
+            let longer = changed(text, |it| it["a"] = json!(["w", "x", { "y": 1, "z": 2 }]));
+            assert_eq!(changed(&longer, |it| it["a"] = json!(["x"])), text);
+        }
+    }
+
+    #[test]
+    fn a_correction_for_the_parser_moves_no_change() {
+        let text = "a: [-f, -]# b\nc: \"é\\'\"#d\ne: [-]\n";
+        assert_eq!(changed(text, |it| it["e"] = json!(["-", 1])), text.replace("[-]", "[-, 1]"));
+    }
+
+    #[test]
+    fn an_item_of_a_list_changes_in_place_with_or_without_an_alias() {
+        for (first, second) in [("1", "2"), ("&x 1", "*x")] {
+            let text = format!("items:\n- k: {first} # why\n- k: {second} # why not\nkind: List\n");
+            let output = changed(&text, |it| it["items"][1]["l"] = json!([3]));
+            assert_eq!(output, text.replace("not\n", "not\n  l:\n  - 3\n"));
+        }
+    }
+
+    #[test]
     fn what_shares_an_anchor_does_not_change_along() {
         let push = |key: &'static str| move |it: &mut Value| it[key].as_array_mut().unwrap().push(json!(2));
         assert_eq!(changed("a: &x [0755]\nb: *x\n", push("a")), "a: &x [0755, 2]\nb:\n- 493\n");
@@ -171,7 +220,14 @@ mod tests {
     #[test]
     fn aliases_that_multiply_are_refused() {
         let levels = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
-        let error = Stream::parse(&format!("a0: &a0 x\n{}", String::from_iter(levels))).err().unwrap();
-        assert!(error.to_string().contains("aliases"), "{error}");
+        let levels = Vec::from_iter(levels);
+        let up_to = |level| format!("a0: &a0 x\n{}---\n", levels[..level].concat());
+        let nested =
+            String::from_iter((0..200).map(|n| format!("&a{n} [{}", "x, ".repeat(100)))) + &"]".repeat(200);
+        assert!(Stream::parse(&up_to(12)).is_ok());
+        for text in [up_to(39), up_to(12).repeat(100), nested] {
+            let error = Stream::parse(&text).err().unwrap();
+            assert!(error.to_string().contains("aliases"), "{error}");
+        }
     }
 }

@@ -2,12 +2,27 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, Span, StrInput, StructureStyle};
+use serde_saphyr::granit_parser::{
+    Event, Marker, Parser, ScalarStyle, ScanError, Span, StrInput, StructureStyle, options,
+};
 
-/// What aliases may add to a document, by [`weight`].
-const ALIAS_BUDGET: usize = 500_000;
+use super::lenient::Corrected;
+
+const MOST_VALUES: usize = 2_000_000;
+/// Of the copies that anchors and aliases make, by [`weight`].
+const MOST_COPIED: usize = 1_000_000;
+/// In bytes. Each correction has its document read again.
+const MOST_READ_AGAIN: usize = 64 << 20;
+
+/// What a file's documents have taken so far, of the limits that keep time and memory linear and modest.
+#[derive(Clone, Copy, Default)]
+pub struct Spent {
+    values: usize,
+    copied: usize,
+    read_again: usize,
+}
 
 /// Offsets are in bytes. `end` is never beyond the line break of the node's last line.
 #[derive(Default)]
@@ -32,17 +47,37 @@ pub struct Entry {
     pub value: Node,
 }
 
-pub fn document(text: &str, lines_before: usize) -> anyhow::Result<(Node, Value)> {
-    let events = Parser::new_from_str(text);
-    let mut reader = Reader { text, events, anchors: HashMap::new(), aliased: 0, line: 1 };
-    reader.document().map_err(|error| anyhow!("line {}: {error}", lines_before + reader.line))
+pub fn document(text: &str, lines_before: usize, spent: &mut Spent) -> anyhow::Result<(Node, Value)> {
+    let mut corrected = Corrected::of(text);
+    loop {
+        // The parser would give up on a long run of comments that it has to keep.
+        let events = Parser::new_from_str_with_options(&corrected.text, options! { emit_comments: false });
+        let mut reader =
+            Reader { text, corrected: &corrected, events, anchors: HashMap::new(), spent: *spent, line: 1 };
+        let (outcome, line, now_spent) = (reader.document(), reader.line, reader.spent);
+        drop(reader);
+        let Err(error) = outcome else {
+            *spent = now_spent;
+            return outcome;
+        };
+        let flaw = error.downcast_ref::<ScanError>();
+        spent.read_again += text.len();
+        if spent.read_again > MOST_READ_AGAIN || flaw.and_then(|flaw| corrected.correct(flaw)).is_none() {
+            bail!(
+                "line {}: {}",
+                lines_before + line,
+                flaw.map_or_else(|| error.to_string(), ScanError::info)
+            );
+        }
+    }
 }
 
 struct Reader<'a> {
     text: &'a str,
+    corrected: &'a Corrected<'a>,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Value>,
-    aliased: usize,
+    spent: Spent,
     line: usize,
 }
 
@@ -62,24 +97,29 @@ impl<'a> Reader<'a> {
     }
 
     fn next(&mut self) -> anyhow::Result<(Event<'a>, Span)> {
-        loop {
-            match self.events.next().context("the text ends too soon")? {
-                Ok((Event::Comment(..), _)) => {}
-                Ok((event, span)) => {
-                    self.line = span.start.line();
-                    return Ok((event, span));
-                }
-                Err(error) => {
-                    self.line = error.marker().line();
-                    bail!("{}", error.info())
-                }
-            }
-        }
+        let next = self.events.next().context("the text ends too soon")?;
+        self.line = next.as_ref().map_or_else(|error| error.marker().line(), |(_, span)| span.start.line());
+        let next = next?;
+        // An empty document has its cost too.
+        self.spent.values += usize::from(next.0.is_node() || next.0 == Event::StreamEnd);
+        ensure!(
+            self.spent.values <= MOST_VALUES,
+            "there are more than {MOST_VALUES} values; pass only the workload and what it uses"
+        );
+        Ok(next)
+    }
+
+    fn offset(&self, marker: Marker) -> anyhow::Result<usize> {
+        Ok(self.corrected.offset_in_original(marker.byte_offset().context("the parser gives no position")?))
+    }
+
+    fn closing(&self, style: StructureStyle, last_end: usize, bracket: Span) -> anyhow::Result<usize> {
+        if style == StructureStyle::Block { Ok(last_end) } else { self.offset(bracket.end) }
     }
 
     /// `after` is where the key or the item before it ends.
     fn node(&mut self, (event, span): (Event<'a>, Span), after: usize) -> anyhow::Result<(Node, Value)> {
-        let (start, end, anchor) = (offset(span.start)?, offset(span.end)?, event.anchor_id());
+        let (start, end, anchor) = (self.offset(span.start)?, self.offset(span.end)?, event.anchor_id());
         let (node, value) = match event {
             Event::Scalar(text, style, _, tag) => {
                 let (start, end) = match style {
@@ -96,16 +136,16 @@ impl<'a> Reader<'a> {
             }
             Event::Alias(anchor) => {
                 let value = self.anchors.get(&anchor).context("an alias is inside its own anchor")?;
-                self.aliased += weight(value, 1);
-                ensure!(self.aliased <= ALIAS_BUDGET, "its aliases expand to too much");
-                (Node { start, end, shape: Shape::Leaf }, value.clone())
+                (Node { start, end, shape: Shape::Leaf }, self.spent.copy(value)?)
             }
             Event::SequenceStart(style @ StructureStyle::Block, ..) => self.list(style, self.dash(after))?,
             Event::SequenceStart(style, ..) => self.list(style, start)?,
             Event::MappingStart(style, ..) => self.map(style, start)?,
             _ => bail!("a value is missing"),
         };
-        self.anchors.extend(anchor.map(|anchor| (anchor, value.clone())));
+        if let Some(anchor) = anchor {
+            self.anchors.insert(anchor, self.spent.copy(&value)?);
+        }
         Ok((node, value))
     }
 
@@ -114,7 +154,7 @@ impl<'a> Reader<'a> {
         loop {
             let event = self.next()?;
             if event.0 == Event::SequenceEnd {
-                let end = closing(style, end, event.1)?;
+                let end = self.closing(style, end, event.1)?;
                 return Ok((Node { start, end, shape: Shape::List(style, items) }, values.into()));
             }
             let (item, value) = self.node(event, end)?;
@@ -129,7 +169,7 @@ impl<'a> Reader<'a> {
         loop {
             let event = self.next()?;
             if event.0 == Event::MappingEnd {
-                let end = closing(style, end, event.1)?;
+                let end = self.closing(style, end, event.1)?;
                 return Ok((Node { start, end, shape: Shape::Map(style, entries) }, fields.into()));
             }
             let merges = event.0.scalar() == Some(("<<", ScalarStyle::Plain));
@@ -179,12 +219,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn offset(marker: Marker) -> anyhow::Result<usize> {
-    marker.byte_offset().context("the parser gives no position")
-}
-
-fn closing(style: StructureStyle, last_end: usize, bracket: Span) -> anyhow::Result<usize> {
-    if style == StructureStyle::Block { Ok(last_end) } else { offset(bracket.end) }
+impl Spent {
+    fn copy(&mut self, value: &Value) -> anyhow::Result<Value> {
+        self.copied += weight(value, 1);
+        ensure!(self.copied <= MOST_COPIED, "its anchors and aliases expand to too much");
+        Ok(value.clone())
+    }
 }
 
 /// Grows with both size and depth, so that it bounds memory and recursion.

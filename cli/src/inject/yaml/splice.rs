@@ -19,6 +19,18 @@ pub fn closer(text: &str, root: &Node, old: &Value, new: &Value) -> Option<Strin
     )
 }
 
+/// Where that one of the root's `items` is, and what it has to be indented by if it stands alone.
+pub fn item_of(text: &str, root: &Node, index: usize) -> Option<(Range<usize>, String)> {
+    let Shape::Map(_, entries) = &root.shape else { return None };
+    let Shape::List(_, items) = &entries.iter().rfind(|entry| entry.name == "items")?.value.shape else {
+        return None;
+    };
+    let (item, source) = (items.get(index)?, Source(text));
+    let Shape::Map(style, _) = item.shape else { return None };
+    let column = if style == Block { source.before(item.start).len() } else { 0 };
+    Some((item.start..source.end(style, item.end), " ".repeat(column)))
+}
+
 pub fn newline(text: &str) -> &'static str {
     if text.contains("\r\n") { "\r\n" } else { "\n" }
 }

@@ -140,12 +140,14 @@ async fn the_rights_for_a_service_pass_the_check_and_a_job_with_a_witness_is_adm
 
 #[tokio::test]
 async fn kubectl_reads_all_else_as_before_also_where_an_alias_had_to_be_written_out() {
-    const INPUT: &str = r#"
+    const INPUT: &str = r##"
 apiVersion: apps/v1
 kind: Deployment
 metadata: { name: odd }
 odd: &odd [on, No, y, "off", 0755, 0o17, 089, 0x1F, 0b11, 1_000, 1e3, -.5, +1, 1:30, 2001-01-01, 1.2.3, ~, "~", !!str 1,
-  9007199254740993, 18446744073709551615, 123456789012345678901234567890, "é\u0085\t", 'a: #b', "", inf, -inf, <<]
+  9007199254740993, 18446744073709551615, 123456789012345678901234567890, "é\u0085\t", 'a: #b', "", inf, -inf, <<, -]
+lax: {a: -, b: [-, "\'\\'"]}# c
+laxer: "text"# c
 spec:
   template:
     spec:
@@ -168,7 +170,7 @@ spec:
         name: main
         args: *command
       volumes: *mounts
-"#;
+"##;
     let namespace = Namespace::new().await;
     let read = |text: &str| objects(&kubectl(&namespace, "label --local -f - a=b -o json", text)).remove(0);
     let injected = inject("", INPUT);

@@ -89,6 +89,8 @@ fn input_that_has_not_exactly_one_workload() {
     refuses("", "a: 1\n---\nb: 1\n  c: 2\n", "line 4");
     refuses("", "metadata:\n  name: {{ .Release.Name }}\n", "render a template first");
     refuses("", b"kind: \xff", "UTF-8");
+    refuses("", "# filler\n".repeat(4 << 20), "more than 32 MiB");
+    refuses("", "a: \"\\q\\'\"\n", "unknown escape");
     refuses("-f /no/such/file", "", "No such file");
     let both = format!("{OPERATOR}---\n{}", worker(json!({}), json!({})));
     refuses("", &both, "--workload with one of deployment/operator, deployment/worker");
