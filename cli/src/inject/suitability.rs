@@ -117,6 +117,15 @@ impl Subject<'_> {
                 "it is no Job or CronJob, so a program that has ended would be started again"
             );
         }
+        let annotations = &self.workload.object["metadata"]["annotations"];
+        let mut hooks =
+            ["helm.sh/hook", "argocd.argoproj.io/hook"].into_iter().filter_map(|it| annotations[it].as_str());
+        if hooks.any(|hook| hook.to_lowercase().contains("pre")) {
+            warn!(
+                reason = "hook_before_rights",
+                "it is a hook that runs before other objects are applied, so apply what `-o rights` prints beforehand"
+            );
+        }
         let pods = ["completions", "parallelism"].map(|field| whole(&self.workload.spec()[field]));
         ensure!(
             self.wrapper.setting("skipped-exit-code").is_none_or(|code| code != "0")

@@ -87,7 +87,7 @@ pub fn carry_over(
                 *pod.entry(&format!("{place}/httpGet/port"))? = port.into();
             }
         } else if kind.field != STARTUP.field || !is_blank(&probe) {
-            pod.replace(&place, kind.of_wrapper(port, Some(&probe).filter(|_| is_live(&workload.object))))?;
+            pod.replace(&place, kind.of_wrapper(port, &probe, is_live(&workload.object)))?;
         }
     }
     if !flags.standby_probe.is_empty() {
@@ -167,15 +167,18 @@ impl Kind {
         port::number(&request["port"], container) == Some(port) && request["path"] == self.route
     }
 
-    /// `kubectl apply` removes a field of the `live` probe that it did not set only if that is given as null.
-    /// No other input gets nulls, since a server-side apply would keep the field for one.
-    fn of_wrapper(&self, port: u16, live: Option<&Value>) -> Value {
+    /// `kubectl apply` removes a field of the `old` probe that it did not set only if that is given as null.
+    /// Only input from a cluster gets nulls, since a server-side apply would keep the field for one.
+    fn of_wrapper(&self, port: u16, old: &Value, is_live: bool) -> Value {
         let nulls = |old: &Value| Value::from_iter(fields(old).map(|(field, _)| (field, Value::Null)));
-        let live = live.unwrap_or(&Value::Null);
+        let live = if is_live { old } else { &Value::Null };
         let mut probe = nulls(live);
         probe["httpGet"] = nulls(&live["httpGet"]);
         probe["httpGet"]["path"] = self.route.into();
         probe["httpGet"]["port"] = port.into();
+        if !old["httpGet"]["scheme"].is_null() {
+            probe["httpGet"]["scheme"] = "HTTP".into();
+        }
         probe["periodSeconds"] = self.period_seconds.into();
         probe["failureThreshold"] = self.failure_threshold.into();
         // The wrapper shares the container's CPU limit with the program.

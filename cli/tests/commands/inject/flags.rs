@@ -95,6 +95,9 @@ fn a_job_runs_once_and_a_skipped_run_can_be_a_success() {
     assert!(inject("--once", &both).starts_with(plain().trim_end()));
     assert!(inject(RELEASE_AFTER, &both).contains(&job("CronJob").to_string()));
 
+    let mut hook = job("Job");
+    hook["metadata"]["annotations"] = json!({ "argocd.argoproj.io/hook": "PreSync" });
+    assert_contains(&warnings("", hook.to_string()), &["hook_before_rights"]);
     let mut several = job("Job");
     several["spec"]["completions"] = 3.into();
     refuses(SKIP, several.to_string(), "would skip for each other");

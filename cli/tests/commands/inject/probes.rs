@@ -37,8 +37,15 @@ fn each_kind_is_carried_over_with_its_timings_and_a_number_for_its_port() {
     for (probe, path) in
         [("readinessProbe", "/readyz"), ("livenessProbe", "/livez"), ("startupProbe", "/livez")]
     {
-        assert_eq!(asked(&output, probe), json!({ "path": path, "port": 19181 }));
+        assert_eq!(
+            [&asked(&output, probe)["path"], &asked(&output, probe)["port"]],
+            [&json!(path), &json!(19181)]
+        );
     }
+    assert_eq!(
+        asked(&output, "readinessProbe"),
+        json!({ "path": "/readyz", "port": 19181, "scheme": "HTTP" })
+    );
 }
 
 #[test]
