@@ -18,6 +18,8 @@ pub enum Input {
     HeldBack(RequestId),
     /// Whether the candidate may stand. It does not end a term.
     Ready(bool),
+    /// Readiness is probed, so a standby has to find out whether it could elect.
+    ShowAbility,
     /// The term's work serves, so the term is no longer starting.
     Healthy,
     /// Ends the term, if there is one. With [`Reason::PreStop`] a standby stays out as well.

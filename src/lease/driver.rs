@@ -229,7 +229,8 @@ impl Driver {
     }
 
     fn publish(&mut self) {
-        let proto::Summary { reason, record, free_at, abort_at, shutting_down, .. } = self.machine.summary();
+        let proto::Summary { reason, record, free_at, abort_at, shutting_down, can_elect, .. } =
+            self.machine.summary();
         let holder = record.and_then(Record::holder).cloned();
         let version = record.and_then(|record| record.version);
         let free_in = self.supervisor.clock.until(free_at);
@@ -245,6 +246,7 @@ impl Driver {
             expiry,
             last_term,
             shutting_down,
+            can_elect,
         });
         self.log_wait(reason, holder, free_in);
     }

@@ -46,6 +46,7 @@ pub(crate) struct Snapshot {
     last_term: Option<Arc<TermState>>,
     /// A shutdown or a preStop hook has begun.
     pub shutting_down: bool,
+    pub can_elect: bool,
 }
 
 impl Snapshot {
@@ -57,6 +58,7 @@ impl Snapshot {
             expiry: None,
             last_term: None,
             shutting_down: reason == Reason::Stopped,
+            can_elect: false,
         }
     }
 

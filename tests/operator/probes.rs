@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kube_handover::{Check, ProbeServer, Reason, testing::TestCluster};
-use kube_handover_lab::{Requests, in_time};
+use kube_handover::{Check, Election, ProbeServer, Reason, testing::TestCluster};
+use kube_handover_lab::{CANDIDATE_VERBS, Requests, in_time};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use crate::{
-    scene::{LONG, Plan, Scene, work},
+    scene::{LEASE, LONG, Plan, SHORT, Scene, work},
     web::{answers, ask, get, sample, send},
 };
 
@@ -40,7 +40,8 @@ async fn a_standby_answers_from_its_first_moment_with_the_api_server_down() {
     let (address, _server) = listen(&plan);
     let is_a_live_standby = async || {
         assert_eq!(get(address, "/livez").await, (200, "alive\n".into()));
-        assert_eq!(get(address, "/readyz").await, (200, "ready\n".into()));
+        let (status, body) = get(address, "/readyz").await;
+        assert!(status == 503 && body.starts_with("[-] lease: "), "{body}");
         assert_eq!(leader(address).await.0, 503);
         assert_eq!(sample(&get(address, "/metrics").await.1, GAUGE), 0.0);
     };
@@ -48,6 +49,41 @@ async fn a_standby_answers_from_its_first_moment_with_the_api_server_down() {
     let _a = plan.run(work);
     answers(address, "/metrics", 200, "kube_handover_problems_total{name=\"worker\",reason=\"api_").await;
     is_a_live_standby().await;
+}
+
+#[tokio::test]
+async fn it_is_ready_once_it_has_reached_the_lease_and_stays_so_in_an_outage() {
+    let scene = Scene::new(SHORT).await;
+    let plan = scene.candidate("a");
+    plan.proxy.go_down();
+    let (address, _server) = listen(&plan);
+    let a = plan.run(work);
+    answers(address, "/readyz", 503, "read and write the Lease: api_").await;
+    a.proxy.heal();
+    scene.judge.started(1).await;
+    assert_eq!(get(address, "/readyz").await, (200, "ready\n".into()));
+    a.proxy.go_down();
+    scene.judge.idle().await;
+    assert_eq!(get(address, "/readyz").await, (200, "ready\n".into()));
+}
+
+/// Beside another elector's term a standby has nothing to write, and would learn of its Role only on winning.
+#[tokio::test]
+async fn a_standby_that_may_not_write_is_not_ready_and_finds_that_out_without_touching_the_lease() {
+    let scene = Scene::new(LONG).await;
+    let held = json!({ "spec": { "holderIdentity": "go", "leaseDurationSeconds": 600 } });
+    let before = scene.namespace.create_lease(LEASE, held).await;
+    for verbs in [&[][..], &["get", "watch", "create"]] {
+        let user = scene.namespace.user(verbs).await;
+        let plan = scene.candidate("a").instead(Election::new(user.access().config(), LEASE));
+        let (address, _server) = listen(&plan);
+        let _a = plan.run(work);
+        answers(address, "/readyz", 503, "read and write the Lease: forbidden").await;
+        user.set_verbs(CANDIDATE_VERBS).await;
+        answers(address, "/readyz", 200, "").await;
+        answers(address, "/leader", 503, "held_by_other").await;
+    }
+    assert_eq!(scene.namespace.lease(LEASE).await, Some(before));
 }
 
 #[tokio::test]
@@ -62,7 +98,7 @@ async fn both_are_ready_one_leads_and_readiness_fails_once_shutdown_begins() {
     let waiting = json!({ "leader": false, "holder": holder, "token": null, "reason": "held_by_other" });
     assert_eq!((leader(at_a).await, leader(at_b).await), ((200, leading), (503, waiting)));
     for (address, gauge) in [(at_a, 1.0), (at_b, 0.0)] {
-        assert_eq!(get(address, "/readyz").await.0, 200);
+        answers(address, "/readyz", 200, "").await;
         assert_eq!(sample(&get(address, "/metrics").await.1, GAUGE), gauge);
     }
 

@@ -17,7 +17,7 @@ const SPACING_AFTER_BURST: Duration = Duration::from_millis(40);
 pub(super) struct Flight<T> {
     pub purpose: T,
     id: RequestId,
-    verb: Verb,
+    pub verb: Verb,
     pub made: Instant,
     /// When it left the process, as far as is known.
     sent: Instant,

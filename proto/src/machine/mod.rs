@@ -1,6 +1,7 @@
 //! One candidate. `observe` takes in what the API server says, `plan` decides what to send, and `closing`
 //! ends a term. The other modules are the parts of its state.
 
+mod ability;
 mod attempts;
 mod candidacy;
 mod claim;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub(crate) use self::step::doubled;
 use self::{
+    ability::Ability,
     attempts::Attempts,
     candidacy::{Candidacy, LastTerm},
     claim::{Claim, Stamps},
@@ -114,6 +116,7 @@ pub struct Machine {
     writes: Attempts<Intent>,
     last_intent: Option<Intent>,
 
+    ability: Ability,
     candidacy: Candidacy,
     succession: Succession,
     head_start: HeadStart,
@@ -146,6 +149,8 @@ pub struct Summary<'a> {
     /// When the work will be forced, during a graceful drain in which nothing has gone wrong.
     pub finish_by: Option<Instant>,
     pub shutting_down: bool,
+    /// Whether it has ever shown that it can read and write the Lease.
+    pub can_elect: bool,
     pub failed_terms: u32,
 }
 
@@ -170,6 +175,7 @@ impl Machine {
             last_read: Instant::default(),
             writes: Attempts::new(),
             last_intent: None,
+            ability: Ability::default(),
             candidacy: Candidacy::new(role, failed.count, failed.last + failure_backoff(failed.count)),
             succession: Succession::new(),
             head_start: HeadStart::default(),
@@ -225,6 +231,7 @@ impl Machine {
             abort_at: self.phase.term().and_then(Term::abort_at),
             finish_by: self.phase.term().and_then(Term::finish_by),
             shutting_down: self.candidacy.is_shutting_down(),
+            can_elect: self.ability == Ability::Shown,
             failed_terms: self.candidacy.failures,
         }
     }
@@ -242,6 +249,7 @@ impl Machine {
             Input::Watch(id, event) => self.on_watch(step, id, event),
             Input::HeldBack(id) => self.on_held_back(step, id),
             Input::Ready(ready) => self.candidacy.ready = ready,
+            Input::ShowAbility => self.ability.question(),
             Input::Healthy => {
                 if let Phase::Working(term) = &mut self.phase {
                     term.healthy_since.get_or_insert(step.now);

@@ -38,7 +38,11 @@ impl Machine {
             self.reads.succeeded(step, &flight, &timings)
         } else if let Some(flight) = self.writes.answered(id) {
             self.measure(step, &flight);
+            self.ability.on_write(flight.verb, &reply);
             match reply {
+                Reply::Conflict if flight.purpose == Intent::Rehearse => {
+                    self.writes.succeeded(step, &flight, &timings)
+                }
                 Reply::Found(record) => {
                     self.on_found(step, record, false);
                     // A write of ours changes the Lease. If the view stood still, it is ahead of the server.

@@ -2,7 +2,15 @@
 
 use std::time::Duration;
 
-use super::{HEALTHY_TERM, Machine, claim::Claim, phase::Phase, step::Step, takeover::provable, view::Seen};
+use super::{
+    HEALTHY_TERM, Machine,
+    ability::{self, Ability},
+    claim::Claim,
+    phase::Phase,
+    step::Step,
+    takeover::provable,
+    view::Seen,
+};
 use crate::{Annotation, Connection, Instant, Mark, MarkState, Reason, Record, Request};
 
 /// Below the idle timeouts of the API server, of kube's pool and of the usual load balancers.
@@ -22,6 +30,8 @@ pub(super) enum Intent {
     Offer,
     /// Takes our entry as the next in line off the Lease.
     Withdraw,
+    /// Finds out whether we may write.
+    Rehearse,
 }
 
 impl Machine {
@@ -130,7 +140,9 @@ impl Machine {
         } else if self.takeover.is_due(step, self.view.seen.record(), &self.settings) {
             Some(Intent::ReleaseForDead)
         } else if obstacle.is_none() {
+            let waits_long = matches!(reason, Reason::HeldByOther | Reason::HolderMayBeWorking);
             self.hint(step)
+                .or((waits_long && self.ability == Ability::InQuestion).then_some(Intent::Rehearse))
         } else {
             None
         };
@@ -222,6 +234,7 @@ impl Machine {
                 Some(base.released(step.wall, Some(mark)))
             }
             Intent::Withdraw => Some(Record { successor: None, ..base }),
+            Intent::Rehearse => Some(ability::rehearsal()),
             Intent::ReleaseForDead => Some(self.takeover.write(step, &base)),
             Intent::Offer => {
                 Some(Record { successor: Some(Annotation::new(self.succession.offer(me, &base))), ..base })

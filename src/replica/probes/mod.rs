@@ -29,7 +29,7 @@ pub use self::{
     endpoint::{Get, Miss, without_secrets},
 };
 use super::Replica;
-use crate::{Reason, Status, Token, sync::lock};
+use crate::{Reason, Status, Token, lease::Snapshot, proto::Input, sync::lock};
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -71,6 +71,7 @@ impl fmt::Display for Health {
 
 impl Probes {
     pub(crate) fn new(replica: Arc<Replica>) -> Self {
+        lock(&replica.leases).iter().for_each(|lease| lease.tell(Input::ShowAbility));
         Self {
             replica,
             #[cfg(feature = "metrics")]
@@ -85,9 +86,15 @@ impl Probes {
         Self { registry: Some(registry.into()), ..self }
     }
 
-    /// Passes while every [`Check`] does, until a shutdown begins. Leading plays no part in it.
+    /// Passes while every [`Check`] does, from when the candidate has shown that it can read and write its Lease
+    /// until a shutdown begins. Leading plays no part in it, and neither does a later outage of the API server.
     pub fn readiness(&self) -> Health {
         let (mut passes, mut report) = self.replica.checklist.report();
+        for line in lock(&self.replica.leases).iter().filter_map(|lease| objection(&lease.snapshot.borrow()))
+        {
+            passes = false;
+            report += &line;
+        }
         if self.replica.shutdown.begun.is_cancelled() || self.statuses().iter().any(Status::is_shutting_down)
         {
             passes = false;
@@ -149,6 +156,14 @@ impl Probes {
         });
         answer(status_for(status.is_leader()), "application/json", format!("{body}\n"))
     }
+}
+
+/// The line of a Lease that keeps the replica from being ready.
+fn objection(lease: &Snapshot) -> Option<String> {
+    let Snapshot { can_elect, shutting_down, reason, .. } = lease;
+    (!can_elect && !shutting_down).then(|| {
+        format!("[-] lease: the candidate has not yet shown that it can read and write the Lease: {reason}\n")
+    })
 }
 
 #[cfg(feature = "metrics")]

@@ -81,6 +81,8 @@ pub enum Fact<'a> {
     Rested(Pid, Option<Duration>),
     /// The machine has changed the true time by which latecomers must end. It comes before the actions of that turn.
     FinishBy(Pid, Option<Duration>),
+    /// Whether the machine lets its pod be ready has changed to this. At first it does not.
+    Ready(Pid, bool),
     WorkGone(Pid),
     /// The weather has hit a request, or an event of a watch.
     Hit(Pid, RequestId, Fate),

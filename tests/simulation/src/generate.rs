@@ -38,6 +38,9 @@ pub fn scenario(seed: u64) -> Scenario {
     if opted_in && dice.one_in(3) {
         dice.add_witnesses(&mut scenario, timings.lease_duration);
     }
+    for node in scenario.nodes.iter_mut().filter(|node| node.kind == Kind::Ours) {
+        node.probed = dice.one_in(2);
+    }
     scenario
 }
 
@@ -120,6 +123,7 @@ impl Dice {
             fast_permille: 0,
             uptime: self.span(ms(1), secs(1_000_000)),
             may_watch: !self.one_in(8),
+            probed: false,
             pod: (ours && opted_in && !self.one_in(5)).then_some(pod),
             container: Container::NotShown,
             witness_of: None,

@@ -74,6 +74,8 @@ pub struct Node {
     pub fast_permille: u64,
     pub uptime: Duration,
     pub may_watch: bool,
+    /// Its readiness is probed.
+    pub probed: bool,
     /// With a pod, the node has opted in to crash takeover.
     pub pod: Option<Pod>,
     pub container: Container,
@@ -94,6 +96,7 @@ impl Node {
             fast_permille: 0,
             uptime: Duration::ZERO,
             may_watch: true,
+            probed: false,
             pod: None,
             container: Container::NotShown,
             witness_of: None,

@@ -139,6 +139,10 @@ pub const BUGS: &[Bug] = &[
         "record.holder().is_some() && record.current_mark().is_some()",
         "record.holder().is_some()",
     ),
+    // Readiness.
+    bug("refusal-shows-ability", "machine/ability.rs", "matches!((verb, reply), (_, Reply::Found(_)) | (Verb::Update, Reply::Conflict))", "true"),
+    bug("no-rehearsal", "machine/ability.rs", "*self = Self::InQuestion", ""),
+    bug("rehearses-for-ever", "machine/plan.rs", "self.ability == Ability::InQuestion", "self.ability != Ability::Unknown"),
     // Crash takeover.
     bug("proof-by-host-name", "machine/takeover.rs", "proof.site == own.site", "proof.site.host == own.site.host"),
     bug("proof-without-probe", "machine/takeover.rs", "self.dead.as_ref() == Some(&proof.process)", "true"),

@@ -31,6 +31,10 @@ impl Elector {
         }
     }
 
+    fn is_ready(&self) -> bool {
+        matches!(self, Self::Ours(machine) if machine.summary().can_elect)
+    }
+
     fn finish_by(&self) -> Option<Instant> {
         match self {
             Self::Ours(machine) => machine.summary().finish_by,
@@ -110,6 +114,9 @@ impl World<'_> {
             observers: Observers::default(),
         });
         self.tell(pid, Input::Ready(true), None);
+        if node.probed {
+            self.tell(pid, Input::ShowAbility, None);
+        }
     }
 
     pub(super) fn tell(&mut self, pid: Pid, input: Input, shows: Option<Change>) {
@@ -125,10 +132,13 @@ impl World<'_> {
         self.witnesses.see(Fact::Told { pid, input: &input, shows });
         let clock = self.hosts[process.name.node].clock;
         let mut actions = std::mem::take(&mut self.actions);
-        let finish_by = elector.finish_by();
+        let (finish_by, ready) = (elector.finish_by(), elector.is_ready());
         let wake = elector.handle(clock.read(self.witnesses.now), input, &mut actions);
         if elector.finish_by() != finish_by {
             self.witnesses.see(Fact::FinishBy(pid, elector.finish_by().map(|instant| clock.when(instant))));
+        }
+        if elector.is_ready() != ready {
+            self.witnesses.see(Fact::Ready(pid, !ready));
         }
         let wake = wake.map(|instant| clock.when(instant));
         process.wake = wake;

@@ -1,5 +1,6 @@
 //! Promises about particular circumstances, over random timings. Every rule is checked in each as well.
 
+mod ability;
 mod crash;
 mod endings;
 mod faults;
@@ -53,6 +54,37 @@ impl Deeds {
 
     fn each<T>(&self, pick: impl Fn(Duration, &Action) -> Option<T>) -> Vec<T> {
         self.0.iter().filter_map(|(at, action)| pick(*at, action)).collect()
+    }
+}
+
+/// When the pod of each node became ready, or ceased to be.
+#[derive(Default)]
+struct Readiness {
+    nodes: Vec<NodeId>,
+    changes: Vec<(NodeId, Duration, bool)>,
+}
+
+impl Observer for Readiness {
+    fn observe(&mut self, now: Duration, fact: Fact) {
+        match fact {
+            Fact::Started { name, .. } => self.nodes.push(name.node),
+            Fact::Ready(pid, ready) => self.changes.push((self.nodes[pid], now, ready)),
+            _ => {}
+        }
+    }
+}
+
+impl Readiness {
+    /// That of a scenario that has to break no rule.
+    #[track_caller]
+    fn of(scenario: &Scenario) -> Self {
+        let mut readiness = Self::default();
+        assert_eq!(play_for(scenario, &mut readiness).violation, None);
+        readiness
+    }
+
+    fn changes(&self, node: NodeId) -> Vec<(Duration, bool)> {
+        self.changes.iter().filter(|(of, ..)| *of == node).map(|(_, at, ready)| (*at, *ready)).collect()
     }
 }
 
