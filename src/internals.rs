@@ -10,7 +10,7 @@ pub use crate::{
         leases::{Leases, RequestError, Selection},
     },
     error::with_causes,
-    names::{LeaseName, is_domain, is_service_name, pod_addresses},
+    names::{LeaseName, is_domain, is_service_name, pod_addresses, pod_name},
     replica::probes::{Get, Miss, printable, without_secrets},
 };
 
@@ -38,6 +38,18 @@ pub fn reports_health(mut election: Election, reports: bool) -> Election {
     election
 }
 
+/// With a `trial`, the candidate is ready only once a term of its revision has got to [`report_healthy`]. Unless it
+/// `yields`, it does not step down for the trial of another.
+pub fn with_trial(mut election: Election, trial: Option<crate::proto::Trial>, yields: bool) -> Election {
+    (election.lease.trial, election.lease.yields_to_trials) = (trial, yields);
+    election
+}
+
+/// Says what is wrong with the work, for the record of a trial that fails.
+pub fn diagnose(term: &Term, text: &str) {
+    term.state().supervisor.tell(Input::Diagnosis(text.into()));
+}
+
 /// Ends the term's start, unless the term itself is ending.
 pub fn report_healthy(term: &Term) {
     if term.end_reason().is_none() {
@@ -53,6 +65,7 @@ pub fn report_ready(term: &Term, is_ready: bool) {
 
 /// Ends the term as failed or stalled, and not the election: the candidate backs off, and stands again.
 pub fn give_up(term: &Term, reason: Reason, why: &str) {
+    diagnose(term, why);
     term.give_up(reason, why);
 }
 

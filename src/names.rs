@@ -89,10 +89,14 @@ pub(crate) fn host_name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
 }
 
+/// `$POD_NAME`, or else the host name.
+pub fn pod_name() -> String {
+    std::env::var("POD_NAME").ok().filter(|pod| check_text("pod name", pod).is_ok()).unwrap_or_else(host_name)
+}
+
 /// `<name>_<random>`, so that two candidates of one name are still two.
 pub(crate) fn unique_identity(name: Option<&str>) -> io::Result<Identity> {
-    let pod = || std::env::var("POD_NAME").ok().filter(|pod| check_text("pod name", pod).is_ok());
-    let name = name.map(str::to_owned).or_else(pod).unwrap_or_else(host_name);
+    let name = name.map_or_else(pod_name, str::to_owned);
     Ok(format!("{name}_{}", random_key()?).as_str().into())
 }
 

@@ -64,9 +64,8 @@ fn live_leader(args: &Args, leases: &Leases, follower: &Follower) -> Result<Stri
         return Err(error.to_string());
     }
     let verdict = observation.verdict(follower.now());
-    let explain = |verdict: Verdict| {
-        Report::new(leases.namespace(), &args.name, observation, follower.now(), verdict).message
-    };
+    let report = |verdict| Report::new(leases.namespace(), &args.name, observation, follower.now(), verdict);
+    let explain = |verdict| report(verdict).message;
     let Some(holder) = observation.record().and_then(Record::holder) else {
         return Err(format!("no leader: {}", verdict.map(explain).unwrap_or_default()));
     };
@@ -75,7 +74,8 @@ fn live_leader(args: &Args, leases: &Leases, follower: &Follower) -> Result<Stri
     let at = revision.map_or("with no revision".into(), |revision| format!("at revision {revision:?}"));
     match (&args.revision, observation.healthy_for()) {
         (Some(wanted), _) if revision != Some(wanted) => {
-            Err(format!("{holder:?} holds the Lease {at}, not {wanted:?}"))
+            let trial = report(Verdict::Healthy).last_trial();
+            Err(text::escape(&format!("{holder:?} holds the Lease {at}, not {wanted:?}{trial}")))
         }
         (_, Some(healthy)) if healthy >= args.stable_for => Ok(format!("{holder:?} leads {at}")),
         (_, Some(healthy)) => Err(format!(

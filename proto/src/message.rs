@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Identity, Init, Instant, ProcessKey, Reason, Record, Version};
+use crate::{FailedTrial, Identity, Init, Instant, ProcessKey, Reason, Record, Standing, Version};
 
 /// Names a request. Later requests have greater ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,8 +20,10 @@ pub enum Input {
     Ready(bool),
     /// Readiness is probed, so a standby has to find out whether it could elect.
     ShowAbility,
-    /// The term's work serves, so the term is no longer starting.
+    /// The term's work serves, so the term is no longer starting, and a revision that is on trial is proven.
     Healthy,
+    /// What is wrong with the term's work. If its trial fails, the last of these goes on record.
+    Diagnosis(Arc<str>),
     /// Ends the term, if there is one. With [`Reason::PreStop`] a standby stays out as well.
     End(Reason),
     /// Ends the term for this reason, and the election with it.
@@ -242,6 +244,10 @@ pub enum Notice {
     /// An acquisition may yet be applied, and could not be taken back.
     AcquisitionInDoubt,
     PreStopExpired,
+    /// Our revision is found to stand so, or has come to.
+    Standing(Standing),
+    /// We have recorded this on the Lease, for ourselves or for a holder that could not.
+    TrialFailed(FailedTrial),
     /// The time of [`Input::GiveUpAfter`] is over, and this holder is at work.
     GaveUp(Identity),
     /// The term of [`Input::LastTerm`] is over, for this reason, and nobody has asked for the end of the election.

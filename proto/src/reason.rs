@@ -141,6 +141,16 @@ reasons! {
     WatchFailed = "watch_failed",
     /// A warm controller's reconciler returned an error.
     ReconcileFailed = "reconcile_failed",
+    /// The pod's revision has never led, so the pod is not ready, and asks for the lead.
+    Untried = "untried",
+    /// A pod of this revision leads, and has yet to be healthy.
+    OnTrial = "on_trial",
+    /// The pod's revision has led and been healthy.
+    Proven = "proven",
+    /// A revision's term ended before it was healthy.
+    TrialFailed = "trial_failed",
+    /// The holder cannot be asked to step down, so the pod is ready without a trial.
+    TrialWaived = "trial_waived",
     /// The Service now reaches this leader.
     ServiceRouted = "service_routed",
     /// No leader has served for a while, so the Service reaches nobody.

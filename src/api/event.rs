@@ -24,6 +24,8 @@ pub enum EventKind {
         /// The earlier one ended as it was meant to.
         orderly: bool,
     },
+    /// A revision's term has ended before it was healthy.
+    TrialFailed,
     /// An operator has declared a holder dead.
     #[cfg(feature = "unstable-internals")]
     ForcedRelease,
@@ -35,6 +37,7 @@ impl EventKind {
         match self {
             Self::LeaderElection => "LeaderElection",
             Self::Handover { .. } => "Handover",
+            Self::TrialFailed => "TrialFailed",
             #[cfg(feature = "unstable-internals")]
             Self::ForcedRelease => "ForcedRelease",
         }

@@ -23,7 +23,7 @@ use crate::{
     api::{LeaseApi, Link, Upstream},
     error::Invalid,
     names::{LeaseName, check_text},
-    proto::{Identity, Input, Machine, Proof, Role, Settings},
+    proto::{Identity, Input, Machine, Proof, Role, Settings, Trial},
     runtime::{Shutdown, Thread},
     term::{LastResort, Supervisor},
 };
@@ -64,6 +64,8 @@ pub(crate) struct LeaseBuilder {
     pub fenced: bool,
     pub service: Option<String>,
     pub offers_to_succeed: bool,
+    pub trial: Option<Trial>,
+    pub yields_to_trials: bool,
     pub role: Role,
     pub last_resort: LastResort,
     pub supervisor: Supervisor,
@@ -99,6 +101,8 @@ impl LeaseBuilder {
             fenced: false,
             service: None,
             offers_to_succeed: true,
+            trial: None,
+            yields_to_trials: true,
             role: Role::Candidate,
             last_resort: LastResort::default(),
             supervisor,
@@ -115,6 +119,7 @@ impl LeaseBuilder {
         let name = LeaseName::new(&self.namespace, &self.name)?;
         self.supervisor.timings.validate().map_err(|error| ConfigError(Invalid::Timings(error)))?;
         self.revision.iter().try_for_each(|revision| check_text("revision", revision))?;
+        self.trial.iter().try_for_each(|trial| check_text("template hash", &trial.revision))?;
         self.supervisor.hooks.iter().try_for_each(|hook| hook.validate())?;
         if self.supervisor.watchdog.is_some_and(|limit| limit.is_zero()) {
             return Err(ConfigError(Invalid::NoTime("watchdog's limit".into())));
@@ -180,6 +185,8 @@ impl LeaseBuilder {
             revision: self.revision.as_deref().map(Into::into),
             offers_to_succeed: self.offers_to_succeed,
             reports_health: supervisor.reports_health,
+            trial: self.trial,
+            yields_to_trials: self.yields_to_trials,
             role: self.role,
             proof,
             ..Settings::new(identity.clone(), supervisor.timings, fastrand::u64(..))

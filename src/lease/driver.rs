@@ -185,6 +185,11 @@ impl Driver {
                 self.supervisor.shutdown.fail(Error::LastTerm(reason));
                 Entry::Machine(notice)
             }
+            (Action::Notice(Notice::TrialFailed(failed)), _) => {
+                let uid = self.machine.summary().record.and_then(|record| record.uid.clone());
+                self.events.iter_mut().for_each(|events| events.trial_failed(uid.clone(), failed.clone()));
+                Entry::Machine(Notice::TrialFailed(failed))
+            }
             (Action::Notice(notice), _) => Entry::Machine(notice),
             (Action::Finished, _) => {
                 self.requests.leave_to_finish();
@@ -229,7 +234,7 @@ impl Driver {
     }
 
     fn publish(&mut self) {
-        let proto::Summary { reason, record, free_at, abort_at, shutting_down, can_elect, .. } =
+        let proto::Summary { reason, record, free_at, abort_at, shutting_down, can_elect, standing, .. } =
             self.machine.summary();
         let holder = record.and_then(Record::holder).cloned();
         let version = record.and_then(|record| record.version);
@@ -247,6 +252,7 @@ impl Driver {
             last_term,
             shutting_down,
             can_elect,
+            standing: standing.cloned(),
         });
         self.log_wait(reason, holder, free_in);
     }

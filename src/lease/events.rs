@@ -14,7 +14,7 @@ use crate::{
         event::{EVENT_DELAY, Event, EventKind, shortened},
     },
     names::LeaseName,
-    proto::{Chronicle, Gap, Handover, Identity, Instant, Record, Uid},
+    proto::{Chronicle, FailedTrial, Gap, Handover, Identity, Instant, Record, Uid},
     telemetry::{Entry, Telemetry},
 };
 
@@ -41,6 +41,7 @@ enum Occasion {
     BecameLeader,
     TookOver(Handover),
     StoppedLeading,
+    TrialFailed(FailedTrial),
 }
 
 impl Events {
@@ -65,6 +66,11 @@ impl Events {
 
     pub fn stopped_leading(&self) {
         self.add(Occasion::StoppedLeading);
+    }
+
+    pub fn trial_failed(&mut self, uid: Option<Uid>, failed: FailedTrial) {
+        self.uid = uid;
+        self.add(Occasion::TrialFailed(failed));
     }
 
     /// Waits briefly for the last Event.
@@ -104,14 +110,15 @@ async fn send(mut queue: mpsc::Receiver<Unsent>, api: LeaseApi, identity: Identi
 
 impl Unsent {
     fn into_json(self, lease: &LeaseName, identity: &str) -> Value {
-        let (kind, what) = match &self.what {
-            Occasion::BecameLeader => (EventKind::LeaderElection, "became leader".into()),
-            Occasion::StoppedLeading => (EventKind::LeaderElection, "stopped leading".into()),
-            Occasion::TookOver(handover) => {
-                (EventKind::Handover { orderly: handover.cause.is_orderly() }, describe(handover))
-            }
+        let (kind, message) = match &self.what {
+            Occasion::BecameLeader => (EventKind::LeaderElection, format!("{identity} became leader")),
+            Occasion::StoppedLeading => (EventKind::LeaderElection, format!("{identity} stopped leading")),
+            Occasion::TookOver(handover) => (
+                EventKind::Handover { orderly: handover.cause.is_orderly() },
+                format!("{identity} {}", describe(handover)),
+            ),
+            Occasion::TrialFailed(failed) => (EventKind::TrialFailed, failed.to_string()),
         };
-        let message = format!("{identity} {what}");
         Event { kind, message, source: identity, uid: self.uid, at: self.at }.to_json(lease)
     }
 }

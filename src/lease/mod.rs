@@ -19,7 +19,7 @@ pub use self::status::Status;
 use crate::{
     Reason,
     api::Upstream,
-    proto::{Identity, Input, Version},
+    proto::{Identity, Input, Standing, Version},
     runtime::Shutdown,
     telemetry::Telemetry,
     term::TermState,
@@ -47,6 +47,8 @@ pub(crate) struct Snapshot {
     /// A shutdown or a preStop hook has begun.
     pub shutting_down: bool,
     pub can_elect: bool,
+    /// `None` if the revision needs no trial.
+    pub standing: Option<Standing>,
 }
 
 impl Snapshot {
@@ -59,6 +61,7 @@ impl Snapshot {
             last_term: None,
             shutting_down: reason == Reason::Stopped,
             can_elect: false,
+            standing: None,
         }
     }
 

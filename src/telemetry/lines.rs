@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Entry;
 use crate::{
     Error, Reason,
-    proto::{Identity, Notice, Outcome, Verb},
+    proto::{Identity, Notice, Outcome, Standing, Verb},
 };
 
 pub(super) fn dropped(count: u64) {
@@ -130,10 +130,31 @@ pub(super) fn write(lease: &str, me: &str, entry: Entry) {
                 )
             }
             Notice::LastTermOver(reason) => line!(warn, Reason::LastTerm, "{}", Error::LastTerm(reason)),
+            Notice::Standing(standing) => {
+                let (reason, text) = describe_standing(&standing);
+                line!(info, reason, "{text}")
+            }
+            Notice::TrialFailed(failed) => line!(warn, Reason::TrialFailed, "{failed}"),
             Notice::PreStopExpired => {
                 line!(warn, Reason::PreStopExpired, "no SIGTERM has followed prestop: standing again")
             }
         },
+    }
+}
+
+/// For the log and for `/readyz`.
+pub(crate) fn describe_standing(standing: &Standing) -> (Reason, String) {
+    match standing {
+        Standing::Untried => (Reason::Untried, "this revision has yet to lead and be healthy".into()),
+        Standing::OnTrial => (Reason::OnTrial, "this revision leads, and has yet to be healthy".into()),
+        Standing::Failed(failed) => {
+            (Reason::TrialFailed, format!("letting all others go first, since {failed}"))
+        }
+        Standing::Waived => (
+            Reason::TrialWaived,
+            "the holder cannot be asked to step down: this revision counts as ready untried".into(),
+        ),
+        Standing::Proven => (Reason::Proven, "this revision has led and been healthy".into()),
     }
 }
 

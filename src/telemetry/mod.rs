@@ -19,8 +19,11 @@ use std::{
 use tokio::sync::oneshot;
 use tracing::Dispatch;
 
-pub(crate) use self::continuity::{Continuity, Duty};
 pub use self::stats::{Durations, Stats};
+pub(crate) use self::{
+    continuity::{Continuity, Duty},
+    lines::describe_standing,
+};
 use crate::{
     Reason,
     names::LeaseName,

@@ -166,6 +166,7 @@ fn problem(entry: &Entry) -> Option<Reason> {
         Entry::Machine(Notice::Failed(_, failure)) => failure.reason,
         Entry::Machine(Notice::Slow) => Reason::ApiSlow,
         Entry::Machine(Notice::ReleasedForDead(_)) => Reason::CrashTakeover,
+        Entry::Machine(Notice::TrialFailed(_)) => Reason::TrialFailed,
         Entry::Machine(Notice::PreStopExpired) => Reason::PreStopExpired,
         _ => return None,
     })

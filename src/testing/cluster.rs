@@ -103,7 +103,7 @@ impl TestCluster {
     pub fn request_handover(&self, lease: &str) -> bool {
         self.rewrite(lease, |record| {
             let mark = record.holder().and(record.current_mark())?;
-            let request = StepDown { holder: mark.holder.clone(), term: mark.term };
+            let request = StepDown { holder: mark.holder.clone(), term: mark.term, trial: false };
             Some(Record { step_down: Some(Annotation::new(request)), ..record.clone() })
         })
     }

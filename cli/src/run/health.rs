@@ -4,6 +4,7 @@ use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
 use anyhow::ensure;
 use kube_handover::{Reason, Term, internals};
+use kube_handover_proto::Trial;
 use tokio::{time::Instant, try_join};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -13,6 +14,8 @@ use crate::duration;
 
 /// The default, to which the time that the probes allow is added.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// Without a check, a program proves its revision by running for this long.
+const RUNNING_IS_PROOF: Duration = Duration::from_secs(5);
 /// How often `--health-url` is asked once it answers, unless the health timeout is short.
 const URL_PERIOD: Duration = Duration::from_secs(1);
 const URL_HASTE: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(40));
@@ -32,7 +35,7 @@ pub struct Flags {
     /// Short for a startup and a liveness probe: a term is starting until this answers, and stalled when it no longer does
     #[arg(long, value_name = "URL")]
     health_url: Option<String>,
-    /// How long --promote, --startup-probe and the first answer of --health-url may take, from winning [default: 2m more than the probes allow]
+    /// How long --promote, --startup-probe, the first answer of --health-url and a revision's trial may take, from winning [default: 2m more than the probes allow]
     #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
     #[arg(requires = "starts")]
     start_timeout: Option<Duration>,
@@ -49,13 +52,14 @@ pub struct Health {
     liveness: Option<Probe>,
     readiness: Option<Probe>,
     start_timeout: Duration,
+    pub trial: Option<Trial>,
 }
 
 /// Why the term has to end.
 struct Stalled(String);
 
 impl Health {
-    pub fn new(flags: &Flags) -> anyhow::Result<Self> {
+    pub fn new(flags: &Flags, revision: Option<String>) -> anyhow::Result<Self> {
         let start_timeout =
             flags.start_timeout.unwrap_or(START_TIMEOUT.saturating_add(flags.allowed_start()));
         ensure!(!start_timeout.is_zero(), "the start timeout must be above 0s");
@@ -72,6 +76,7 @@ impl Health {
             liveness: flags.liveness_probe.clone(),
             readiness: flags.readiness_probe.clone(),
             start_timeout,
+            trial: revision.map(|revision| Trial { revision: revision.into(), limit: start_timeout }),
         })
     }
 
@@ -88,6 +93,10 @@ impl Health {
     /// Checks a COMMAND that has run since `started`. Returns only after it has ended the term as stalled.
     pub async fn watch(&self, term: &Term, started: Instant, start_limit: impl Future<Output = String>) {
         if !self.has_checks() {
+            if self.trial.is_some() {
+                awake_for(RUNNING_IS_PROOF).await;
+                internals::report_healthy(term);
+            }
             return pending().await;
         }
         let Err(Stalled(why)) = self.check(term, started, start_limit).await;
@@ -103,8 +112,8 @@ impl Health {
         let prober = |probe: &Option<Probe>| probe.as_ref().map(|probe| Prober::new(probe, started));
         let (began, mut start_limit) = (Instant::now(), pin!(start_limit));
         internals::report_ready(term, false);
-        start(prober(&self.startup), &mut start_limit).await?;
-        let url = start(prober(&self.url), &mut start_limit).await?;
+        start(prober(&self.startup), term, &mut start_limit).await?;
+        let url = start(prober(&self.url), term, &mut start_limit).await?;
 
         let [answered, lived, was_ready] = [(); 3].map(|()| CancellationToken::new());
         let passing_once = async {
@@ -114,8 +123,8 @@ impl Health {
         };
         let (never, ..) = try_join!(
             follow_readiness(prober(&self.readiness), term, &was_ready),
-            follow_liveness(url, &answered),
-            follow_liveness(prober(&self.liveness), &lived),
+            follow_liveness(url, term, &answered),
+            follow_liveness(prober(&self.liveness), term, &lived),
             passing_once,
         )?;
         Ok(never)
@@ -146,16 +155,25 @@ fn on_all_passed(term: &Term, began: Instant) {
     );
 }
 
+/// Cancel-safe. A trial that runs out of time is put down to the last miss.
+async fn attempt(prober: &mut Prober, term: &Term) {
+    prober.next().await;
+    if let Verdict::Open(cause) | Verdict::Fails(cause) = prober.verdict() {
+        internals::diagnose(term, &format!("{}: {cause}", prober.probe.target));
+    }
+}
+
 /// Gives the prober back once it has passed.
 async fn start(
     prober: Option<Prober>,
+    term: &Term,
     limit: &mut (impl Future<Output = String> + Unpin),
 ) -> Result<Option<Prober>, Stalled> {
     let Some(mut prober) = prober else { return Ok(None) };
     loop {
         let over = tokio::select! {
             biased;
-            _ = prober.next() => None,
+            () = attempt(&mut prober, term) => None,
             limit = &mut *limit => Some(limit),
         };
         return Err(Stalled(match (prober.verdict(), over) {
@@ -171,7 +189,11 @@ async fn start(
     }
 }
 
-async fn follow_liveness(prober: Option<Prober>, passed: &CancellationToken) -> Result<(), Stalled> {
+async fn follow_liveness(
+    prober: Option<Prober>,
+    term: &Term,
+    passed: &CancellationToken,
+) -> Result<(), Stalled> {
     let Some(mut prober) = prober else {
         passed.cancel();
         return Ok(());
@@ -182,7 +204,7 @@ async fn follow_liveness(prober: Option<Prober>, passed: &CancellationToken) -> 
             Verdict::Passes => passed.cancel(),
             Verdict::Fails(cause) => return Err(Stalled(format!("liveness: {}", prober.failure(cause)))),
         }
-        prober.next().await;
+        attempt(&mut prober, term).await;
     }
 }
 
@@ -198,7 +220,8 @@ async fn follow_readiness(
     };
     loop {
         let before = std::mem::discriminant(prober.verdict());
-        if std::mem::discriminant(prober.next().await) == before {
+        attempt(&mut prober, term).await;
+        if std::mem::discriminant(prober.verdict()) == before {
             continue;
         }
         internals::report_ready(term, *prober.verdict() == Verdict::Passes);

@@ -25,6 +25,10 @@ pub struct Flags {
 }
 
 impl Flags {
+    pub fn is_one(&self) -> bool {
+        self.once || self.wait_timeout.is_some()
+    }
+
     pub fn limit_wait(&self, leadership: &Leadership) {
         self.wait_timeout.into_iter().for_each(|time| internals::give_up_after(leadership, time));
     }

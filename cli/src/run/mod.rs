@@ -4,6 +4,7 @@ mod action;
 mod health;
 mod job;
 mod probe;
+mod revision;
 mod standby;
 mod supervisor;
 
@@ -42,9 +43,8 @@ pub struct Args {
     /// This candidate's name; a random suffix is added [default: the pod or host name]
     #[arg(long, value_name = "NAME")]
     identity: Option<String>,
-    /// The version that this candidate runs, for `status` and `wait --revision`
-    #[arg(long, value_name = "R")]
-    revision: Option<String>,
+    #[command(flatten)]
+    revision: revision::Flags,
     /// How long standbys wait for a silent leader [default: 15s]
     #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
     lease_duration: Option<Duration>,
@@ -105,7 +105,9 @@ Examples:
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     // First of all: until it has a handler, PID 1 ignores SIGTERM.
     let signals = Signals::listen(args.command.stops_on())?;
-    let health = Health::new(&args.health)?;
+    // A warm program has started before its pod is ready, and a job is in no rollout.
+    let on_trial = args.revision.on_trial().filter(|_| args.promote.is_none() && !args.job.is_one());
+    let health = Health::new(&args.health, on_trial)?;
     let election = args.election(cluster.config()?, &health)?;
     election.validate()?;
     if args.job.once && args.promote.is_some() {
@@ -140,7 +142,7 @@ impl Args {
         }
         let mut election = Election::new(config, &self.lease);
         election = set(election, self.identity.clone(), Election::identity);
-        election = set(election, self.revision.clone(), Election::revision);
+        election = set(election, self.revision.revision.clone(), Election::revision);
         election = set(election, self.service.clone(), Election::service);
         election = set(election, self.lease_duration, Election::lease_duration);
         election = set(election, self.renew_deadline, Election::renew_deadline);
@@ -149,6 +151,7 @@ impl Args {
         election = set(election, self.release_timeout, Election::release_timeout);
         election = self.standby.checks(self.promote.is_some())?.into_iter().fold(election, Election::check);
         election = internals::reports_health(election, self.promote.is_some() || health.has_checks());
+        election = internals::with_trial(election, health.trial.clone(), !self.job.once);
         Ok(election.crash_takeover(self.crash_takeover).fenced(self.fenced))
     }
 }

@@ -199,6 +199,7 @@ impl<'a> Supervisor<'a> {
         }
         self.prestopped = false;
         if let Err(error) = self.start(&term_variables(&term, &term.token().to_string())) {
+            internals::diagnose(&term, &internals::with_causes(&error));
             self.ending = Err(error);
             _ = running.send(Failure::NotStarted);
             return;
@@ -230,8 +231,10 @@ impl<'a> Supervisor<'a> {
                 asked |= self.shutdown.is_cancelled();
                 // After a freeze only the clock knows that a successor may have worked beside it.
                 asked |= self.args.job.once && self.term.as_ref().is_some_and(|term| !term.is_valid());
+                let exited = Failure::Exited(process::exit_code(status));
+                internals::diagnose(&term, &exited.to_string());
                 if !asked && !status.success() {
-                    _ = running.send(Failure::Exited(process::exit_code(status)));
+                    _ = running.send(exited);
                 }
             }
             if running.is_none() || asked {

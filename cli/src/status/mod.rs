@@ -4,6 +4,7 @@ mod handovers;
 mod list;
 mod output;
 mod report;
+mod trials;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -97,7 +98,10 @@ async fn describe(leases: &Leases, name: &str, format: Format) -> anyhow::Result
         ["Reason:".into(), report.reason.into()],
         ["Remedy:".into(), remedy],
     ];
-    text::print_table(rows.into_iter().chain(handovers::rows(&handovers::last(leases, name).await)))
+    let trials = report.trials.iter().map(|trial| ["Trial:".into(), trial.message.clone()]);
+    text::print_table(
+        rows.into_iter().chain(trials).chain(handovers::rows(&handovers::last(leases, name).await)),
+    )
 }
 
 async fn watch(leases: &Leases, name: &str, format: Format) -> anyhow::Result<()> {
@@ -112,7 +116,8 @@ async fn watch(leases: &Leases, name: &str, format: Format) -> anyhow::Result<()
             let mut report =
                 Report::new(leases.namespace(), name, &follower.observation, follower.now(), verdict);
             report.gap_seconds = follower.observation.gap().filter(|_| new_term).map(report::seconds);
-            let state = Some((report.reason, report.holder.clone(), report.next.clone()));
+            let state =
+                Some((report.reason, report.holder.clone(), report.next.clone(), report.trials.clone()));
             if new_term || state != shown {
                 shown = state;
                 print_change(&report, format)?;
@@ -134,5 +139,5 @@ fn print_change(report: &Report, format: Format) -> anyhow::Result<()> {
     for (label, value) in [("revision", &report.revision), ("next", &report.next), ("gap", &gap)] {
         line.extend(value.as_ref().map(|value| format!(", {label} {value}")));
     }
-    text::print(&text::escape(&line))
+    text::print(&text::escape(&(line + &report.last_trial())))
 }

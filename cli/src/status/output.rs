@@ -43,7 +43,7 @@ const WIDE_COLUMNS: [Column; 4] = [
     ("NEXT", |report| or_dash(&report.next)),
     ("DURATION", |report| span(report.lease_duration_seconds, "")),
     ("TRANSITIONS", |report| report.transitions.to_string()),
-    ("MESSAGE", |report| report.message.clone()),
+    ("MESSAGE", |report| report.message.clone() + &report.last_trial()),
 ];
 
 impl Format {

@@ -8,6 +8,7 @@ use kube_handover_proto::{
 };
 use serde::Serialize;
 
+use super::trials::{self, Trial};
 use crate::duration::show;
 
 /// `status -o json`. The names of its fields, and the values of `verdict` and `reason`, are stable.
@@ -28,6 +29,7 @@ pub struct Report {
     pub reason: &'static str,
     pub message: String,
     pub remedy: Option<String>,
+    pub trials: Vec<Trial>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_in_seconds: Option<f64>,
     /// Only with `--watch`.
@@ -63,6 +65,7 @@ impl Report {
             reason,
             message: message(verdict, holder.as_deref().unwrap_or("its last holder")),
             remedy: remedy(verdict, &format!("{name} -n {namespace}")),
+            trials: trials::of(record),
             holder,
             free_in_seconds: match verdict {
                 Verdict::Overdue { free_in, .. } | Verdict::Cleared(free_in) => Some(seconds(free_in)),
@@ -70,6 +73,11 @@ impl Report {
             },
             gap_seconds: None,
         }
+    }
+
+    /// What a line about the Lease ends with, if a revision is on trial or has failed.
+    pub fn last_trial(&self) -> String {
+        self.trials.last().map(|trial| format!("; {}", trial.message)).unwrap_or_default()
     }
 
     /// For a Lease whose verdict would take watching.

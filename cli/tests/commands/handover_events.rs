@@ -14,7 +14,7 @@ fn events(namespace: &Namespace) -> Api<Event> {
 }
 
 /// The type and the message of the only one, which `kubectl describe` has to find by the Lease's uid.
-async fn event(namespace: &Namespace, reason: &str) -> (String, String) {
+pub async fn event(namespace: &Namespace, reason: &str) -> (String, String) {
     let selector = ListParams::default().fields(&format!("reason={reason}"));
     let listed =
         async || Some(events(namespace).list(&selector).await.unwrap().items).filter(|all| !all.is_empty());

@@ -33,6 +33,7 @@ mod step_down;
 mod step_down_to;
 mod stop_signals;
 mod support;
+mod trials;
 mod unused_lease;
 mod variables;
 mod wait;

@@ -55,7 +55,7 @@ async fn the_probes_answer_without_an_api_server_and_follow_the_term() {
             .unwrap()
             .ends_with('1')
     };
-    assert_eq!((codes(port), gauge()), ([200, 200, 503], false));
+    assert_eq!((codes(port), gauge()), ([200, 503, 503], false));
 
     proxy.heal();
     let token = judge.started(1).await.token.to_string();

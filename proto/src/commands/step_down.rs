@@ -39,7 +39,7 @@ impl Ordered {
     pub fn request(&self, record: &Record) -> Result<Option<Record>, CannotAsk> {
         let holder = self.holder.clone().ok_or(CannotAsk::NoHolder)?;
         let Some(term) = self.term else { return Err(CannotAsk::NotOurs(holder)) };
-        let step_down = Some(Annotation::new(StepDown { holder, term }));
+        let step_down = Some(Annotation::new(StepDown { holder, term, trial: false }));
         Ok((Self::term_of(record) == *self).then(|| Record { step_down, ..record.clone() }))
     }
 
@@ -84,7 +84,7 @@ mod tests {
         let write = Ordered::term_of(&record).request(&record).unwrap().unwrap();
         assert_eq!(
             write.step_down.as_ref().unwrap().content(),
-            Some(&StepDown { holder: "a".into(), term: Serial(4) })
+            Some(&StepDown { holder: "a".into(), term: Serial(4), trial: false })
         );
         assert_eq!(Record { step_down: None, ..write }, record);
     }

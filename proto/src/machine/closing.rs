@@ -56,6 +56,9 @@ impl Machine {
             lasted: serving.map_or(Duration::ZERO, |since| step.now.since(since)),
             taken: self.claim.is_none(),
         };
+        if self.probation.is_some() {
+            self.findings.on_term_ended(self.serial, ended.reason);
+        }
         if let Some(claim) = &mut self.claim {
             claim.ended_well = term.ends_well();
             let drain = term.ending.map(|(_, since)| step.now.since(since));

@@ -12,10 +12,12 @@ mod holds;
 mod observe;
 mod phase;
 mod plan;
+mod probation;
 mod step;
 mod succession;
 mod takeover;
 mod term;
+mod trial;
 mod view;
 mod wait_limit;
 mod watch;
@@ -32,10 +34,12 @@ use self::{
     holds::Holds,
     phase::Phase,
     plan::Intent,
+    probation::Probation,
     step::Step,
     succession::Succession,
     takeover::Takeover,
     term::Term,
+    trial::Findings,
     view::View,
     wait_limit::WaitLimit,
     watch::Watch,
@@ -43,6 +47,7 @@ use self::{
 pub use self::{
     candidacy::{HEALTHY_TERM, failure_backoff},
     head_start::LONGEST_HEAD_START,
+    probation::{Standing, Trial},
 };
 use crate::{
     Action, ForceCause, Identity, Input, Instant, Now, Proof, Reason, Record, RequestId, Serial, Timings,
@@ -70,6 +75,10 @@ pub struct Settings {
     pub offers_to_succeed: bool,
     /// Whether each term is starting until [`Input::Healthy`].
     pub reports_health: bool,
+    /// With it, the candidate is ready only once its revision has led and been healthy.
+    pub trial: Option<Trial>,
+    /// Whether it steps down when another revision wants its trial.
+    pub yields_to_trials: bool,
     /// For jitter.
     pub seed: u64,
 }
@@ -84,6 +93,8 @@ impl Settings {
             proof: None,
             offers_to_succeed: true,
             reports_health: false,
+            trial: None,
+            yields_to_trials: true,
             seed,
         }
     }
@@ -122,6 +133,8 @@ pub struct Machine {
     head_start: HeadStart,
     takeover: Takeover,
     wait_limit: WaitLimit,
+    probation: Option<Probation>,
+    findings: Findings,
 
     serial: Serial,
     /// They keep two terms in a row apart for client-go, even on a wall clock that stands still.
@@ -151,6 +164,8 @@ pub struct Summary<'a> {
     pub shutting_down: bool,
     /// Whether it has ever shown that it can read and write the Lease.
     pub can_elect: bool,
+    /// `None` if its revision needs no trial.
+    pub standing: Option<&'a Standing>,
     pub failed_terms: u32,
 }
 
@@ -160,7 +175,7 @@ impl Machine {
     }
 
     pub fn after_failures(settings: Settings, failed: FailedTerms) -> Self {
-        let role = settings.role;
+        let (role, probation) = (settings.role, settings.trial.clone().map(Probation::new));
         Self {
             settings: Arc::new(settings),
             phase: Phase::Standing,
@@ -181,6 +196,8 @@ impl Machine {
             head_start: HeadStart::default(),
             takeover: Takeover::default(),
             wait_limit: WaitLimit::default(),
+            probation,
+            findings: Findings::default(),
             serial: Serial::default(),
             acquire_times: Stamps::default(),
             claim: None,
@@ -201,6 +218,7 @@ impl Machine {
         self.enforce(&mut step);
         self.on_input(&mut step, input);
         step.wake = None;
+        self.drive_trial(&mut step);
         self.enforce(&mut step);
         self.drive_wait_limit(&mut step);
         self.drive_closing(&mut step);
@@ -232,6 +250,7 @@ impl Machine {
             finish_by: self.phase.term().and_then(Term::finish_by),
             shutting_down: self.candidacy.is_shutting_down(),
             can_elect: self.ability == Ability::Shown,
+            standing: self.probation.as_ref().map(|probation| &probation.standing),
             failed_terms: self.candidacy.failures,
         }
     }
@@ -251,10 +270,12 @@ impl Machine {
             Input::Ready(ready) => self.candidacy.ready = ready,
             Input::ShowAbility => self.ability.question(),
             Input::Healthy => {
+                self.pass_trial();
                 if let Phase::Working(term) = &mut self.phase {
                     term.healthy_since.get_or_insert(step.now);
                 }
             }
+            Input::Diagnosis(text) => self.on_diagnosis(text),
             Input::End(reason) => {
                 if reason == Reason::PreStop {
                     self.candidacy.on_prestop(step.now);

@@ -158,6 +158,7 @@ impl Machine {
 
     fn on_record(&mut self, step: &mut Step, record: Record) {
         let before = self.move_view(step, Seen::Present(record.clone()));
+        self.observe_revisions(step, before.record(), &record);
         let me = &self.settings.identity;
         self.holds.on_record(&before, &record, step.now, &self.settings.timings);
         self.wait_limit.on_record(&before, &record);
@@ -217,7 +218,7 @@ impl Machine {
     fn on_named(&mut self, step: &mut Step, record: &Record) {
         let Some(claim) = &mut self.claim else { return };
         let (acquiring, free_since) = (claim.applied.is_none(), claim.free_since);
-        let this_term = StepDown { holder: self.settings.identity.clone(), term: claim.serial };
+        let this_term = claim.serial;
         if let Some(sent) = claim.confirm(record) {
             if acquiring {
                 self.on_acquired(step, record, sent, free_since)
@@ -225,7 +226,10 @@ impl Machine {
                 self.on_renewed(step, sent)
             }
         }
-        if record.step_down.as_ref().and_then(|request| request.content()) == Some(&this_term) {
+        if let Some(StepDown { holder, term, trial }) = record.step_down.as_ref().and_then(|it| it.content())
+            && (holder, *term) == (&self.settings.identity, this_term)
+            && (self.settings.yields_to_trials || !trial)
+        {
             self.end_term(step, Reason::StepDown);
         }
     }

@@ -19,6 +19,8 @@ const KEEP_WARM: Duration = Duration::from_secs(40);
 const SHOW_DRAIN_AFTER: Duration = Duration::from_millis(300);
 /// The end of a start is shown this much later, so that the write is not in the way of the work's first ones.
 const SHOW_HEALTH_AFTER: Duration = Duration::from_millis(50);
+/// How often a pod without a watch looks for the release that it has asked for. That is well within its head start.
+const POLL_FOR_TRIAL: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Intent {
@@ -30,6 +32,8 @@ pub(super) enum Intent {
     Offer,
     /// Takes our entry as the next in line off the Lease.
     Withdraw,
+    /// Asks the holder to step down to us, so that our revision can prove itself.
+    AskForTrial,
     /// Finds out whether we may write.
     Rehearse,
 }
@@ -110,9 +114,23 @@ impl Machine {
             // Our writes tell us all that a read could.
             return None;
         }
-        let period = if self.watch.is_open() { KEEP_WARM } else { self.settings.timings.retry_period };
+        let period = match self.watch.is_open() {
+            true => KEEP_WARM,
+            false if self.awaits_its_trial() => self.settings.timings.retry_period.min(POLL_FOR_TRIAL),
+            false => self.settings.timings.retry_period,
+        };
         let routine = self.last_read + period;
         Some(self.holds.overdue_at(self.last_read).map_or(routine, |overdue| overdue.min(routine)))
+    }
+
+    fn awaits_its_trial(&self) -> bool {
+        self.probation.as_ref().is_some_and(|probation| !probation.standing.is_ready())
+            && self.view.seen.record().and_then(Record::next_in_line) == Some(&self.settings.identity)
+    }
+
+    fn gives_way(&self, step: &mut Step) -> bool {
+        self.succession.gives_way(step)
+            || self.probation.as_ref().is_some_and(|probation| probation.gives_way(step))
     }
 
     fn choose(&mut self, step: &mut Step) -> (Reason, Option<Intent>) {
@@ -163,9 +181,7 @@ impl Machine {
             .filter(|next| *next != me)
             .map(|_| self.head_start.length(step.now, self.settings.seed, chosen));
         let our_turn = free_at + head_start.unwrap_or_default();
-        if self.succession.gives_way(step)
-            && !step.reached(our_turn + self.settings.timings.turn_of_all_others())
-        {
+        if self.gives_way(step) && !step.reached(our_turn + self.settings.timings.turn_of_all_others()) {
             return Some(Reason::StandingAside);
         }
         (!step.reached(our_turn)).then_some(Reason::SuccessorFirst)
@@ -182,10 +198,16 @@ impl Machine {
         let held_by_one_of_ours =
             |record: &&Record| record.holder().is_some() && record.current_mark().is_some();
         let term = self.view.seen.record().filter(held_by_one_of_ours).filter(|_| willing);
-        if self.succession.gives_way(step) {
+        if self.gives_way(step) {
             return term
                 .filter(|term| term.next_in_line() == Some(&self.settings.identity))
                 .map(|_| Intent::Withdraw);
+        }
+        // It does not stand in line meanwhile, where it would be in the way of the revision that works.
+        if let Some(probation) = self.probation.as_ref().filter(|probation| !probation.is_proven()) {
+            let others =
+                self.view.seen.record().filter(|record| record.holder() != Some(&self.settings.identity));
+            return others.filter(|record| probation.asks(step, record)).map(|_| Intent::AskForTrial);
         }
         self.succession.is_due(step, term, &self.settings.identity).then_some(Intent::Offer)
     }
@@ -231,9 +253,10 @@ impl Machine {
                     ending,
                     ..self.settings.mark(self.serial, transitions, MarkState::Released)
                 };
-                Some(base.released(step.wall, Some(mark)))
+                Some(self.with_revisions(base, None).released(step.wall, Some(mark)))
             }
             Intent::Withdraw => Some(Record { successor: None, ..base }),
+            Intent::AskForTrial => self.probation.as_mut()?.request(step.now, me, base),
             Intent::Rehearse => Some(ability::rehearsal()),
             Intent::ReleaseForDead => Some(self.takeover.write(step, &base)),
             Intent::Offer => {
@@ -243,6 +266,7 @@ impl Machine {
     }
 
     fn hold(&mut self, step: &Step, base: Record) -> Option<Record> {
+        let base = self.with_revisions(base, Some(self.claim.as_ref()?.serial));
         let claim = self.claim.as_mut()?;
         let term = self.phase.term();
         if term.is_some_and(|term| step.now.since(term.began) >= HEALTHY_TERM) {

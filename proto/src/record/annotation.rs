@@ -191,6 +191,9 @@ impl Annotated for Successor {
 pub struct StepDown {
     pub holder: Identity,
     pub term: Serial,
+    /// It comes from a revision that wants its trial, and not from an operator.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trial: bool,
 }
 
 impl Annotated for StepDown {

@@ -46,6 +46,7 @@ impl Record {
             mark: take_annotation(&mut annotations)?,
             successor: take_annotation(&mut annotations)?,
             step_down: take_annotation(&mut annotations)?,
+            revisions: take_annotation(&mut annotations)?,
             foreign: None,
         };
         put_object(&mut metadata, "annotations", annotations);
@@ -73,6 +74,7 @@ impl Record {
         put_annotation(&mut annotations, self.mark.as_ref());
         put_annotation(&mut annotations, self.successor.as_ref());
         put_annotation(&mut annotations, self.step_down.as_ref());
+        put_annotation(&mut annotations, self.revisions.as_ref());
         put_object(&mut metadata, "annotations", annotations);
         put(&mut metadata, "namespace", json!(namespace));
         put(&mut metadata, "name", json!(name));

@@ -2,12 +2,13 @@
 
 mod annotation;
 mod json;
+mod revisions;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{annotation::*, json::NotALease};
+pub use self::{annotation::*, json::NotALease, revisions::*};
 use crate::{Timestamp, WallTime};
 
 /// A recorded lease duration above this is more likely a mistake than a choice.
@@ -68,6 +69,7 @@ pub struct Record {
     pub mark: Option<Annotation<Mark>>,
     pub successor: Option<Annotation<Successor>>,
     pub step_down: Option<Annotation<StepDown>>,
+    pub revisions: Option<Annotation<Revisions>>,
     /// The rest of the JSON object. It belongs to others, and every write carries it along.
     pub foreign: Option<Arc<serde_json::Value>>,
 }
@@ -114,6 +116,12 @@ impl Record {
     /// Whether the next in line is there at an operator's wish.
     pub fn has_chosen_successor(&self) -> bool {
         self.next_entry().is_some_and(|entry| entry.invitation == Some(Invitation::Accepted))
+    }
+
+    /// The request to step down, if it is meant for the term that holds the Lease.
+    pub fn standing_request(&self) -> Option<&StepDown> {
+        let (mark, request) = (self.holder().and(self.current_mark())?, self.step_down.as_ref()?.content()?);
+        (request.holder == mark.holder && request.term == mark.term).then_some(request)
     }
 
     /// The longer of the durations in the spec and in the mark.

@@ -29,7 +29,7 @@ pub use self::{
     endpoint::{Get, Miss, without_secrets},
 };
 use super::Replica;
-use crate::{Reason, Status, Token, lease::Snapshot, proto::Input, sync::lock};
+use crate::{Reason, Status, Token, lease::Snapshot, proto::Input, sync::lock, telemetry::describe_standing};
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -160,10 +160,16 @@ impl Probes {
 
 /// The line of a Lease that keeps the replica from being ready.
 fn objection(lease: &Snapshot) -> Option<String> {
-    let Snapshot { can_elect, shutting_down, reason, .. } = lease;
-    (!can_elect && !shutting_down).then(|| {
-        format!("[-] lease: the candidate has not yet shown that it can read and write the Lease: {reason}\n")
-    })
+    if lease.shutting_down {
+        return None;
+    } else if !lease.can_elect {
+        let reason = lease.reason;
+        return Some(format!(
+            "[-] lease: the candidate has not yet shown that it can read and write the Lease: {reason}\n"
+        ));
+    }
+    let (_, text) = describe_standing(lease.standing.as_ref().filter(|standing| !standing.is_ready())?);
+    Some(format!("[-] revision: {text}\n"))
 }
 
 #[cfg(feature = "metrics")]

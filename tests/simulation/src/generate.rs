@@ -41,6 +41,9 @@ pub fn scenario(seed: u64) -> Scenario {
     for node in scenario.nodes.iter_mut().filter(|node| node.kind == Kind::Ours) {
         node.probed = dice.one_in(2);
     }
+    if dice.one_in(4) {
+        dice.add_revisions(&mut scenario);
+    }
     scenario
 }
 
@@ -124,6 +127,8 @@ impl Dice {
             uptime: self.span(ms(1), secs(1_000_000)),
             may_watch: !self.one_in(8),
             probed: false,
+            revision: None,
+            once: false,
             pod: (ours && opted_in && !self.one_in(5)).then_some(pod),
             container: Container::NotShown,
             witness_of: None,
@@ -162,6 +167,32 @@ impl Dice {
             }
         }
         scenario.script.sort_by_key(|(at, _)| *at);
+    }
+
+    /// The first node always comes back, and its program works. The others may arrive at any time, as in a rollout.
+    fn add_revisions(&mut self, scenario: &mut Scenario) {
+        let span = scenario.healed_at();
+        let revisions = [1, 2, 3].map(|number| {
+            let passes = Program::Passes(self.span(ms(1), secs(5)));
+            let other = [passes, Program::Exits(self.span(ms(1), secs(1))), Program::Hangs];
+            let program = if number == 1 { passes } else { self.pick(&other) };
+            Revision { number, program, start_timeout: self.pick(&[secs(6), secs(12)]) }
+        });
+        for (id, node) in scenario.nodes.iter_mut().enumerate() {
+            if node.kind != Kind::Ours || node.witness_of.is_some() {
+                continue;
+            } else if self.one_in(6) {
+                node.once = self.one_in(2);
+                continue;
+            }
+            (node.revision, node.probed) =
+                (Some(if id == 0 { revisions[0] } else { self.pick(&revisions) }), true);
+            // The kubelet's backoff.
+            node.restart = node.restart.map(|delay| if node.keeps_exiting() { secs(30) } else { delay });
+            if id > 0 && self.one_in(2) {
+                node.starts = Some(span * self.0.u32(..100) / 100);
+            }
+        }
     }
 
     fn found(&mut self) -> Found {

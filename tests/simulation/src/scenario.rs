@@ -76,6 +76,10 @@ pub struct Node {
     pub may_watch: bool,
     /// Its readiness is probed.
     pub probed: bool,
+    /// With it, the node runs a cold program, whose revision has to prove itself.
+    pub revision: Option<Revision>,
+    /// It is a job under `--once`, which does not step down for a trial.
+    pub once: bool,
     /// With a pod, the node has opted in to crash takeover.
     pub pod: Option<Pod>,
     pub container: Container,
@@ -97,11 +101,21 @@ impl Node {
             uptime: Duration::ZERO,
             may_watch: true,
             probed: false,
+            revision: None,
+            once: false,
             pod: None,
             container: Container::NotShown,
             witness_of: None,
             release: Release::Careful,
         }
+    }
+
+    pub fn of(revision: Revision, starts: Duration) -> Self {
+        Self { revision: Some(revision), probed: true, ..Self::ours(starts) }
+    }
+
+    pub fn keeps_exiting(&self) -> bool {
+        matches!(self.revision, Some(Revision { program: Program::Exits(_), .. }))
     }
 
     pub fn witness(of: NodeId, starts: Duration) -> Self {
@@ -117,6 +131,28 @@ impl Node {
 pub enum Kind {
     Ours,
     ClientGo,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Revision {
+    pub number: u8,
+    pub program: Program,
+    pub start_timeout: Duration,
+}
+
+impl Revision {
+    pub fn name(self) -> String {
+        format!("r{}", self.number)
+    }
+}
+
+/// What a revision's program does in each term, and how long after its start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    Passes(Duration),
+    /// Its wrapper releases, and exits too.
+    Exits(Duration),
+    Hangs,
 }
 
 /// How a program on client-go releases.
@@ -153,7 +189,7 @@ pub enum Container {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Work {
-    /// How long it takes to serve, if it reports its health.
+    /// How long it takes to serve, if it reports its health. A [`Revision`] has its own time.
     pub starts_in: Option<Duration>,
     /// How long it takes to stop when asked. `None` is for ever.
     pub drain: Option<Duration>,

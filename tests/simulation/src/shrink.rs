@@ -40,7 +40,9 @@ fn plainer(scenario: &Scenario) -> Vec<Scenario> {
         vary(&|node| node.fast_permille = 0);
         vary(&|node| node.uptime = plain.uptime);
         vary(&|node| node.may_watch = true);
-        vary(&|node| node.probed = false);
+        vary(&|node| node.probed = node.revision.is_some());
+        vary(&|node| node.revision = None);
+        vary(&|node| node.once = false);
         vary(&|node| node.pod = None);
         vary(&|node| node.container = plain.container);
         vary(&|node| node.release = plain.release);

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, time::Duration};
 
-use kube_handover_proto::{Action, Input, Record, Reply, Request, Timings, WatchEvent};
+use kube_handover_proto::{Action, Input, Record, Reply, Request, RevisionState, Timings, WatchEvent};
 
 use crate::{
     check::Report,
@@ -20,7 +20,8 @@ pub enum Detail {
 }
 
 pub fn transcript(scenario: &Scenario, detail: Detail) -> (String, Report) {
-    let mut scribe = Scribe { text: cast(scenario), detail, processes: Vec::new(), renewal: None };
+    let mut scribe =
+        Scribe { text: cast(scenario), detail, processes: Vec::new(), revised: Vec::new(), renewal: None };
     let report = play_for(scenario, &mut scribe);
     let mut text = scribe.text;
     for excuse in &report.excuses {
@@ -50,6 +51,8 @@ fn cast(scenario: &Scenario) -> String {
             (node.release != plain.release).then(|| format!("releases {:?}", node.release)),
             (!node.may_watch).then(|| "may not watch".to_owned()),
             node.probed.then(|| "probed".to_owned()),
+            node.revision.map(|it| format!("revision {}: {:?}, start timeout {:?}", it.name(), it.program, it.start_timeout)),
+            node.once.then(|| "once".to_owned()),
             node.pod.map(|pod| format!("crash takeover in {pod:?}")),
             (node.container != plain.container).then(|| format!("container {:?}", node.container)),
             node.witness_of.map(|main| format!("witness beside {}", letter(main))),
@@ -66,6 +69,8 @@ struct Scribe {
     text: String,
     detail: Detail,
     processes: Vec<(Name, Clock)>,
+    /// Those that have a revision to prove.
+    revised: Vec<Pid>,
     /// The last of a run of renewals, which stands for them all.
     renewal: Option<(Duration, String, String)>,
 }
@@ -113,11 +118,15 @@ impl Scribe {
                     Author::Past => return None,
                 }
             }
-            Fact::Started { pid, name, clock, .. } => {
+            Fact::Started { pid, name, clock, node } => {
+                self.revised.extend(node.revision.map(|_| pid));
                 self.processes.push((name, clock));
                 (pid, "starts".into())
             }
             Fact::Exited(pid) => (pid, "exits".into()),
+            Fact::Ready(pid, ready) if self.revised.contains(&pid) => {
+                (pid, if ready { "is ready" } else { "is not ready" }.into())
+            }
             Fact::WorkGone(pid) => (pid, "WORK IS GONE".into()),
             Fact::Did(pid, action) => match action {
                 Action::Begin { token, .. } => (pid, format!("WORK BEGINS, token {}", token.0)),
@@ -176,6 +185,14 @@ fn describe(record: &Record) -> String {
     };
     if let Some(next) = record.next_in_line() {
         _ = write!(text, ", next {}", next.as_str());
+    }
+    for revision in record.known_revisions().into_iter().flat_map(|known| &known.revisions) {
+        let state = match &revision.state {
+            RevisionState::Proven => "proven",
+            RevisionState::Tried(attempt) if attempt.is_under_way(record) => "on trial",
+            RevisionState::Tried(attempt) => attempt.reason(),
+        };
+        _ = write!(text, ", {} {state}", revision.name);
     }
     text
 }

@@ -1,6 +1,8 @@
 //! Rare branches, recognised from outside. A batch that misses one has not tested it.
 
-use kube_handover_proto::{Action, Connection, Input, Notice, Outcome, Reason, Record, Request, WatchEvent};
+use kube_handover_proto::{
+    Action, Connection, Input, Notice, Outcome, Reason, Record, Request, Standing, WatchEvent,
+};
 
 use super::ledger::Ledger;
 use crate::fact::{Author, Fact, Pid};
@@ -45,6 +47,10 @@ branches! {
     SuccessorReplaced,
     SuccessorPassedOver,
     TransitionsWrapped,
+    TrialAskedFor,
+    TrialPassed,
+    TrialFailed,
+    TrialWaived,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -99,6 +105,12 @@ fn of_action(action: &Action) -> Option<Branch> {
         Action::Notice(Notice::AcquisitionInDoubt) => Branch::AcquisitionInDoubt,
         Action::Notice(Notice::Failed(kube_handover_proto::Verb::Watch, _)) => Branch::Polling,
         Action::Notice(Notice::ReleasedForDead(_)) => Branch::ReleaseForDead,
+        Action::Notice(Notice::Standing(Standing::Proven)) => Branch::TrialPassed,
+        Action::Notice(Notice::Standing(Standing::Waived)) => Branch::TrialWaived,
+        Action::Notice(Notice::TrialFailed(_)) => Branch::TrialFailed,
+        Action::Send(_, Request::Update(record), Connection::Warm) if record.standing_request()?.trial => {
+            Branch::TrialAskedFor
+        }
         Action::Send(_, Request::Update(_), Connection::New) => Branch::AttemptBesideAnother,
         _ => return None,
     })

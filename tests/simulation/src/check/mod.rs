@@ -7,11 +7,12 @@ mod limits;
 mod marks;
 mod overlaps;
 mod sight;
+mod trials;
 mod writes;
 
 use std::{fmt, time::Duration};
 
-use self::{conduct::Conduct, ledger::Ledger, overlaps::Overlaps};
+use self::{conduct::Conduct, ledger::Ledger, overlaps::Overlaps, trials::Trials};
 pub use self::{
     ledger::TermLog,
     limits::{Excuse, Limit},
@@ -45,6 +46,14 @@ pub enum Rule {
     NoLossWithoutCause,
     BoundedRequests,
     LeaderAfterHealing,
+    /// A pod is ready only once its revision has passed, unless it has met a holder that cannot be asked.
+    ReadyOnlyOnProof,
+    ProofIsFinal,
+    TrialEndsInTime,
+    /// No pod asks a holder that is on trial or of its own revision, or asks soon after a failure.
+    TrialsAreRare,
+    /// After the healing, each pod becomes ready, or its revision has failed a trial.
+    RolloutEnds,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,6 +103,7 @@ pub struct Judge {
     ledger: Ledger,
     conduct: Vec<Conduct>,
     overlaps: Overlaps,
+    trials: Trials,
     report: Report,
     /// By when a leader has to be steady.
     due: Duration,
@@ -108,8 +118,9 @@ impl Judge {
             ledger: Ledger::new(),
             conduct: Vec::new(),
             overlaps: Overlaps::default(),
+            trials: Trials::default(),
             report: Report::default(),
-            due: scenario.healed_at() + time_to_recover(scenario),
+            due: scenario.healed_at() + time_to_recover(scenario) + time_for_trials(scenario),
             steady: None,
             healed: false,
         }
@@ -125,15 +136,23 @@ impl Judge {
             .ledger
             .processes
             .iter()
+            .filter(|process| !process.node.keeps_exiting())
             .any(|process| process.alive && process.is_ours() && process.node.witness_of.is_none());
         if self.report.violation.is_none() && somebody_stands && !self.is_settled() {
-            let detail = "no steady leader".to_owned();
-            self.report.violation = Some(Violation { rule: Rule::LeaderAfterHealing, at: now, detail });
+            let (rule, detail) = match self.trials.awaited(&self.ledger).filter(|_| self.is_steady()) {
+                Some(pid) => (Rule::RolloutEnds, format!("{} is not ready", self.ledger.processes[pid].name)),
+                None => (Rule::LeaderAfterHealing, "no steady leader".to_owned()),
+            };
+            self.report.violation = Some(Violation { rule, at: now, detail });
         }
         Report { terms: self.ledger.terms, lasted: now, ..self.report }
     }
 
     fn is_settled(&self) -> bool {
+        self.is_steady() && self.trials.awaited(&self.ledger).is_none()
+    }
+
+    fn is_steady(&self) -> bool {
         self.steady.is_some_and(|(_, renewals)| renewals >= 2) && self.ledger.workers().count() == 1
     }
 
@@ -143,6 +162,7 @@ impl Judge {
         self.overlaps.on_time(&self.ledger, now, excuses)?;
         writes::check(&self.ledger, now, fact, excuses)?;
         self.ledger.enter(now, fact);
+        self.trials.check(&self.ledger, now, fact)?;
         match fact {
             Fact::Healed => self.healed = true,
             Fact::Started { .. } => self.conduct.push(Conduct::new()),
@@ -173,6 +193,14 @@ impl Observer for Judge {
             self.report.violation = Some(Violation { rule, at: now, detail });
         }
     }
+}
+
+/// For each pod that has a revision, a trial and a recovery from it. A pod that has lost races for the Lease pauses
+/// for about as long as those have taken.
+fn time_for_trials(scenario: &Scenario) -> Duration {
+    let revisions = scenario.nodes.iter().filter_map(|node| node.revision);
+    let trials: Duration = revisions.map(|revision| revision.start_timeout + time_to_recover(scenario)).sum();
+    if trials.is_zero() { trials } else { trials + scenario.healed_at() }
 }
 
 /// A drain, a restart, a request that has to time out, one lease to wait out, and three renewals.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube_handover_proto::{Action, Record, Request, store::Refusal};
+use kube_handover_proto::{Action, Record, Request, RevisionState, store::Refusal};
 
 use super::{Excuse, Limit, Verdict, ledger::Ledger, require};
 use crate::{
@@ -54,6 +54,11 @@ fn check_applied(ledger: &Ledger, now: Duration, pid: Pid, before: &Record, afte
     let (writer, spec) = (&ledger.processes[pid], &after.spec);
     let name = writer.name;
     require!(before.foreign == after.foreign, WritesAreWellFormed, "{name} drops what belongs to others");
+    let proven = |record: &Record| {
+        let all = record.known_revisions().into_iter().flat_map(|known| &known.revisions);
+        Vec::from_iter(all.filter(|it| it.state == RevisionState::Proven).map(|it| it.name.clone()))
+    };
+    require!(proven(after).starts_with(&proven(before)), ProofIsFinal, "{name} takes a proof off the Lease");
     let holder = ledger.named(before);
     if after.holder().is_some_and(|holder| *holder != writer.identity) {
         require!(before.spec == after.spec, WritesAreWellFormed, "{name} changes another's spec");

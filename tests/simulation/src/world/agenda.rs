@@ -20,7 +20,8 @@ pub enum Event {
     Tell(Pid, Input, Option<Change>),
     /// The work of the process's nth term ends.
     WorkEnds(Pid, u32),
-    WorkServes(Pid, u32),
+    /// It has something to say, if it is still there.
+    WorkSays(Pid, u32, Input),
     OrphanEnds(Pid),
     Abort(Pid),
 }

@@ -119,7 +119,7 @@ impl<'a> World<'a> {
     }
 
     fn happen(&mut self, event: Event) {
-        if let Event::Tell(pid, ..) | Event::WorkServes(pid, _) | Event::WorkEnds(pid, _) | Event::Abort(pid) =
+        if let Event::Tell(pid, ..) | Event::WorkSays(pid, ..) | Event::WorkEnds(pid, _) | Event::Abort(pid) =
             event
             && self.processes[pid].frozen_until > self.now()
         {
@@ -132,7 +132,7 @@ impl<'a> World<'a> {
             Event::Start(node) => self.start(node),
             Event::Arrive(sender, request, reply_delay) => self.serve(sender, request, reply_delay),
             Event::Tell(pid, input, shows) => self.tell(pid, input, shows),
-            Event::WorkServes(pid, term) => self.report_health(pid, term),
+            Event::WorkSays(pid, term, input) => self.hear_work(pid, term, input),
             Event::WorkEnds(pid, term) => self.end_work(pid, term),
             Event::OrphanEnds(pid) => self.end_remains(pid),
             Event::Abort(pid) => self.kill(pid, None),

@@ -52,8 +52,11 @@ pub fn edited(edit: Edit, stored: Option<&Record>, now: Duration) -> Option<Reco
         Edit::GarbleAnnotations => {
             record.mark = Some(Annotation::parse(r#"{"v":2}"#.into()));
             record.successor = Some(Annotation::parse("{".into()));
+            record.revisions = record.revisions.map(|_| Annotation::parse("[".into()));
         }
-        Edit::StripAnnotations => (record.mark, record.successor, record.step_down) = (None, None, None),
+        Edit::StripAnnotations => {
+            (record.mark, record.successor, record.step_down, record.revisions) = (None, None, None, None)
+        }
         Edit::StepDown => return Ordered::term_of(&record).request(&record).ok()?,
         Edit::StepDownTo(node) => {
             return match Nomination::new(Name { node, life: 1 }.identity(), &record)

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use kube_handover_proto::{
-    Action, Input, Instant, Machine, Now, Proof, Reason, RequestId, Role, Settings, WatchEvent,
+    Action, Input, Instant, Machine, Now, Proof, Reason, RequestId, Role, Settings, Standing, Trial,
+    WatchEvent,
 };
 
 use super::{World, agenda::Event, client_go::ClientGo, kernel::Observers};
 use crate::{
     fact::{Change, Fact, Name, Pid},
-    scenario::{EndedBy, Incident, Kind, Node, NodeId, ms},
+    scenario::{EndedBy, Incident, Kind, Node, NodeId, Program, ms},
 };
 
 /// How long work takes to go once it is dropped or killed.
@@ -32,7 +33,7 @@ impl Elector {
     }
 
     fn is_ready(&self) -> bool {
-        matches!(self, Self::Ours(machine) if machine.summary().can_elect)
+        matches!(self, Self::Ours(machine) if machine.summary().can_elect && machine.summary().standing.is_none_or(Standing::is_ready))
     }
 
     fn finish_by(&self) -> Option<Instant> {
@@ -94,6 +95,8 @@ impl World<'_> {
             role,
             proof: socket.clone(),
             reports_health: node.work.starts_in.is_some(),
+            trial: node.revision.map(|it| Trial { revision: it.name().into(), limit: it.start_timeout }),
+            yields_to_trials: !node.once,
             ..Settings::new(name.identity(), node.timings, seed)
         };
         let elector = match node.kind {
@@ -151,7 +154,7 @@ impl World<'_> {
     }
 
     fn perform(&mut self, pid: Pid, action: Action) {
-        let (now, work) = (self.now(), self.node(pid).work);
+        let (now, Node { work, revision, .. }) = (self.now(), *self.node(pid));
         let process = &mut self.processes[pid];
         let work_ends = Event::WorkEnds(pid, process.terms);
         match action {
@@ -162,8 +165,14 @@ impl World<'_> {
             Action::Cancel(id) => process.hang_up(id),
             Action::Begin { .. } => {
                 (process.terms, process.working, process.forced) = (process.terms + 1, true, false);
-                if let Some(start) = work.starts_in {
-                    self.agenda.add(now + start, Event::WorkServes(pid, process.terms));
+                let word =
+                    match revision.map(|revision| revision.program).or(work.starts_in.map(Program::Passes)) {
+                        Some(Program::Passes(after)) => Some((after, Input::Healthy)),
+                        Some(Program::Exits(after)) => Some((after, Input::Terminate(Reason::WorkFailed))),
+                        Some(Program::Hangs) | None => None,
+                    };
+                if let Some((after, input)) = word {
+                    self.agenda.add(now + after, Event::WorkSays(pid, process.terms, input));
                 }
             }
             Action::Stop(_) => work.drain.into_iter().for_each(|drain| {
@@ -203,9 +212,9 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn report_health(&mut self, pid: Pid, term: u32) {
+    pub(super) fn hear_work(&mut self, pid: Pid, term: u32, input: Input) {
         if self.processes[pid].working && self.processes[pid].terms == term {
-            self.tell(pid, Input::Healthy, None);
+            self.tell(pid, input, None);
         }
     }
 

@@ -4,7 +4,7 @@ use kube_handover_proto::*;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-/// Stored by the first release. They are never edited: every later release has to read them.
+/// Stored by a release. They are never edited: every later release has to read them.
 macro_rules! sample {
     ($name:literal) => {
         include_str!(concat!("../../samples/v1/", $name, ".json")).trim_end()
@@ -77,7 +77,10 @@ fn the_samples_of_version_1_are_read_and_written() {
         Mark { state: MarkState::Released, ended_well: true, ..leading() },
         sample!("term-ended-well"),
     );
-    is_stored_as(StepDown { holder: "widget-0_k3x9".into(), term: Serial(2) }, sample!("step-down"));
+    is_stored_as(
+        StepDown { holder: "widget-0_k3x9".into(), term: Serial(2), trial: false },
+        sample!("step-down"),
+    );
 }
 
 #[test]
@@ -103,6 +106,57 @@ fn the_samples_of_an_invitation_and_of_an_ending_are_read_and_written() {
     );
 }
 
+#[test]
+fn the_samples_of_trials_are_read_and_written() {
+    let holder = Identity::from("widget-7c9d5d4f8b-p7q2x_k3x9");
+    let open = Attempt { holder, term: Serial(1), number: 1, label: None, failure: None };
+    let failure = Some(TrialFailure::new("work_failed", Some("the command exited with code 3")));
+    let failed = Attempt { number: 2, label: Some("v1.5".into()), failure, ..open.clone() };
+    for (attempt, text) in [(open, sample!("revisions-on-trial")), (failed, sample!("revisions-failed"))] {
+        let revisions = vec![
+            Revision { name: "5d4f8b7c9d".into(), state: RevisionState::Proven },
+            Revision { name: "7c9d5d4f8b".into(), state: RevisionState::Tried(attempt) },
+        ];
+        is_stored_as(Revisions { revisions }, text);
+    }
+    is_stored_as(
+        StepDown { holder: "widget-0_k3x9".into(), term: Serial(2), trial: true },
+        sample!("step-down-trial"),
+    );
+}
+
+/// The first write of a new candidate of this revision, on a free Lease with this annotation.
+fn revisions_after_acquiring(revision: Option<&str>, text: &str) -> Annotation<Revisions> {
+    let trial = revision.map(|name| Trial { revision: name.into(), limit: std::time::Duration::MAX });
+    let mut machine = Machine::new(Settings { trial, ..Settings::new("me".into(), Timings::default(), 0) });
+    let record = Record::from_stored_json(lease(json!({ Revisions::KEY: text }), json!({}))).unwrap();
+    let (now, mut actions) = (Now { instant: Instant::default(), wall: WallTime(0) }, Vec::new());
+    machine.handle(now, Input::Ready(true), &mut actions);
+    machine.handle(now, Input::Reply(RequestId(1), Reply::Found(record)), &mut actions);
+    let written = actions.into_iter().find_map(|action| match action {
+        Action::Send(_, Request::Update(record), _) => record.revisions,
+        _ => None,
+    });
+    written.unwrap()
+}
+
+#[test]
+fn revisions_are_rewritten_only_to_change_them_and_the_oldest_are_forgotten() {
+    let later = sample!("revisions-failed").replacen("{", r#"{"later":1,"#, 1);
+    for (revision, text) in [(None, "["), (None, &later), (Some("5d4f8b7c9d"), &later)] {
+        assert_eq!(revisions_after_acquiring(revision, text).text(), text);
+    }
+    let names = |text: &str| {
+        let written = revisions_after_acquiring(Some("new"), text);
+        Vec::from_iter(written.content().unwrap().revisions.iter().map(|revision| revision.name.to_string()))
+    };
+    assert_eq!(names("["), ["new"]);
+    let many =
+        Vec::from_iter((0..100).map(|number| json!({ "name": number.to_string(), "state": "proven" })));
+    let kept = Vec::from_iter((85..100).map(|number| number.to_string()).chain(["new".into()]));
+    assert_eq!(names(&json!({ "v": 1, "revisions": many }).to_string()), kept);
+}
+
 fn lease(annotations: Value, spec: Value) -> Value {
     json!({
         "apiVersion": "coordination.k8s.io/v1",
@@ -123,8 +177,8 @@ fn unheld_with_mark(mark: &str, transitions: i32) -> Record {
 #[test]
 fn the_keys_are_those_of_version_1() {
     assert_eq!(
-        [Mark::KEY, Successor::KEY, StepDown::KEY],
-        ["kube-handover/term", "kube-handover/next", "kube-handover/step-down"]
+        [Mark::KEY, Successor::KEY, StepDown::KEY, Revisions::KEY],
+        ["kube-handover/term", "kube-handover/next", "kube-handover/step-down", "kube-handover/revisions"]
     );
 }
 

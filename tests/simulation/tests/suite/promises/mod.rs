@@ -11,6 +11,7 @@ mod neighbours;
 mod nomination;
 mod starting;
 mod succession;
+mod trials;
 mod witness;
 
 use std::time::Duration;

@@ -1,0 +1,44 @@
+//! The revisions that a rollout may be waiting for: those on trial, and those that have failed one.
+
+use kube_handover_proto::{FailedTrial, Record};
+use serde::Serialize;
+
+/// An item of `trials` in `status -o json`.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Trial {
+    revision: String,
+    label: Option<String>,
+    holder: String,
+    number: u32,
+    state: State,
+    reason: Option<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    OnTrial,
+    Failed,
+}
+
+/// The oldest first. A later revision's proof puts an end to them.
+pub fn of(record: &Record) -> Vec<Trial> {
+    let attempts = record.known_revisions().into_iter().flat_map(|known| known.latest_attempts());
+    let trials = attempts.map(|(revision, attempt)| {
+        let (holder, under_way) = (attempt.holder.as_str(), attempt.is_under_way(record));
+        Trial {
+            revision: revision.to_string(),
+            label: attempt.label.as_deref().map(str::to_owned),
+            holder: holder.to_owned(),
+            number: attempt.number,
+            state: if under_way { State::OnTrial } else { State::Failed },
+            reason: (!under_way).then(|| attempt.reason().to_owned()),
+            message: match under_way {
+                true => format!("the revision {revision} is on trial on {holder}"),
+                false => FailedTrial { revision: revision.clone(), attempt: attempt.clone() }.to_string(),
+            },
+        }
+    });
+    trials.collect()
+}
