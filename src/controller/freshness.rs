@@ -43,13 +43,6 @@ impl<Key: Eq + Hash> Freshness<Key> {
         Self::InDoubt { horizon: None, read: HashMap::new() }
     }
 
-    pub fn horizon(&self) -> Option<Version> {
-        match self {
-            Self::InDoubt { horizon, .. } => *horizon,
-            Self::CaughtUp => None,
-        }
-    }
-
     pub fn awaits_horizon(&self) -> bool {
         matches!(self, Self::InDoubt { horizon: None, .. })
     }
@@ -63,7 +56,7 @@ impl<Key: Eq + Hash> Freshness<Key> {
 
     /// The cache has shown an object of this version.
     pub fn on_version(&mut self, version: Version) {
-        if self.horizon().is_some_and(|horizon| version >= horizon) {
+        if matches!(self, Self::InDoubt { horizon: Some(horizon), .. } if version >= *horizon) {
             *self = Self::CaughtUp;
         }
     }

@@ -1,7 +1,4 @@
-//! From kube's triggers to the queue, with those that kube loses in a relist.
-//!
-//! In a relist kube raises the triggers as each page arrives, and swaps the cache's contents only after the last.
-//! So a trigger can be *early*. The swap itself is not announced, and is noticed by watching one cached copy.
+//! From kube's triggers to the queue.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -14,13 +11,16 @@ use tracing::Span;
 
 use super::{
     object::{Key, Kind, Version},
-    queue::{News, Queue},
+    queue::{News, Queue, Wait},
+    relists::Relists,
     triggers::{Trigger, as_dyntype},
 };
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 const SHORTEST_PATIENCE: Duration = Duration::from_millis(250);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE_AFTER_EMPTY_LIST: Duration = Duration::from_secs(3);
+const PATIENCE_WITH_PREDICATE: Duration = Duration::from_millis(50);
 /// For so long after its own first list, the first lists of the kinds that it owns or watches are taken to come in.
 const OTHER_FIRST_LISTS: Duration = Duration::from_secs(2);
 
@@ -37,43 +37,29 @@ pub(super) struct Intake<K: Kind> {
     pub queue: Queue<Key<K>>,
     /// A `Controller` does not give it back, so unless it is `()` it is taken from the first trigger.
     pub dyntype: Arc<OnceLock<K::DynamicType>>,
-    began: Instant,
-    first_list: Option<FirstList>,
-    sample: Option<Arc<K>>,
-    /// A trigger has been early since the sample was taken.
-    early: bool,
+    first_list: FirstList,
+    /// How long a trigger can take to come out of kube. The debounce cannot be read, but the first trigger has waited for it.
+    patience: Duration,
+    relists: Relists<K>,
     next_look: Instant,
-    sweep_at: Option<Instant>,
 }
 
-struct FirstList {
-    /// When its first trigger came.
-    at: Instant,
-    unannounced: usize,
-    was_empty: bool,
+enum FirstList {
+    AskedFor(Instant),
+    Arrived { at: Instant, unannounced: usize },
 }
 
 impl<K: Kind> Intake<K> {
     pub fn new(store: Store<K>) -> Self {
-        let (queue, dyntype, now) = (Queue::new(), as_dyntype::<K>(()), Instant::now());
-        let dyntype = Arc::new(dyntype.map(OnceLock::from).unwrap_or_default());
         Self {
+            queue: Queue::new(),
+            dyntype: Arc::new(as_dyntype::<K>(()).map(OnceLock::from).unwrap_or_default()),
+            first_list: FirstList::AskedFor(Instant::now()),
+            patience: PATIENCE_AFTER_EMPTY_LIST,
+            relists: Relists::new(store.clone()),
+            next_look: Instant::now(),
             store,
-            queue,
-            dyntype,
-            began: now,
-            first_list: None,
-            sample: None,
-            early: false,
-            next_look: now,
-            sweep_at: None,
         }
-    }
-
-    /// How long a trigger can take to come out of kube. The debounce cannot be read, but the first trigger has waited for it.
-    pub fn patience(&self) -> Duration {
-        let first = self.first_list.as_ref().filter(|list| !list.was_empty).map(|list| list.at - self.began);
-        first.map_or(LONGEST_PATIENCE / 2, |waited| (waited + SHORTEST_PATIENCE).min(LONGEST_PATIENCE))
     }
 
     /// Returns the object if the cache does not have it.
@@ -82,42 +68,47 @@ impl<K: Kind> Intake<K> {
         Trigger { mut object, version, span }: Trigger<K>,
         duty: Duty,
     ) -> Option<ObjectRef<K>> {
-        self.dyntype.get_or_init(|| object.dyntype.clone());
-        let (now, raised) = (Instant::now(), std::mem::take(&mut object.extra));
-        let list = || FirstList { at: now, unannounced: self.store.len(), was_empty: false };
-        self.first_list.get_or_insert_with(list);
-        // First the sample, so that a copy from before the swap is always followed by a look that sees the swap.
-        self.look_at_sample();
+        let (now, extra) = (Instant::now(), std::mem::take(&mut object.extra));
+        let raised = Version::parse(extra.resource_version.as_deref());
+        if let FirstList::AskedFor(asked) = self.first_list {
+            self.patience = (now - asked + SHORTEST_PATIENCE).min(LONGEST_PATIENCE);
+            self.first_list = FirstList::Arrived { at: now, unannounced: self.store.len() };
+        }
+        // The look comes first, so that a copy from before a swap is always followed by a look that sees the swap.
+        self.relists.look(self.dyntype.get_or_init(|| object.dyntype.clone()), self.patience);
         let Some(copy) = self.store.get(&object) else {
-            self.on_early(None);
+            self.relists.on_early(Arc::new(object.clone()), raised, None);
             return Some(object);
         };
+        object.namespace.clone_from(&copy.meta().namespace);
         // With another uid, the version may be that of something else.
-        let (raised, is_own) =
-            (Version::parse(raised.resource_version.as_deref()), raised.uid == copy.meta().uid);
+        let (key, is_own) = (Arc::new(object), extra.uid == copy.meta().uid);
         if raised > Version::of(&*copy) {
-            self.on_early(Some(copy.clone()));
+            self.relists.on_early(key.clone(), raised, Some(copy));
             if is_own {
                 return None;
             }
         }
-        object.namespace.clone_from(&copy.meta().namespace);
-        let known = self.queue.version(&object);
+        let known = self.queue.version(&key);
         let version = version.or(known).max(is_own.then_some(raised)).unwrap_or_default();
+        let unchanged = known == Some(version);
+        match unchanged {
+            true => self.relists.on_unchanged(key.clone()),
+            false => self.relists.on_change(version, self.patience),
+        }
         let news = match &mut self.first_list {
-            Some(list) if known.is_none() && list.unannounced > 0 => {
-                list.unannounced -= 1;
+            FirstList::Arrived { unannounced: left @ 1.., .. } if known.is_none() => {
+                *left -= 1;
                 News::Listed
             }
-            Some(list)
-                if known == Some(version) && now < list.at + OTHER_FIRST_LISTS && duty != Duty::Leader =>
+            FirstList::Arrived { at, .. }
+                if unchanged && now < *at + OTHER_FIRST_LISTS && duty != Duty::Leader =>
             {
                 News::Listed
             }
-            _ if duty == Duty::Standby => News::Changed,
-            _ => News::Due(span),
+            _ => duty.news(span),
         };
-        self.queue.trigger(Arc::new(object), version, news);
+        self.queue.trigger(key, version, news);
         self.queue.prune(|object| self.store.get(object).is_some());
         None
     }
@@ -129,65 +120,53 @@ impl<K: Kind> Intake<K> {
         None
     }
 
+    pub fn on_watch_failed(&mut self) {
+        if let FirstList::AskedFor(asked) = &mut self.first_list {
+            *asked = Instant::now();
+        }
+    }
+
     pub fn on_synced(&mut self) {
         if self.store.is_empty() {
-            self.first_list.get_or_insert(FirstList { at: Instant::now(), unannounced: 0, was_empty: true });
+            self.first_list = FirstList::Arrived { at: Instant::now(), unannounced: 0 };
         }
+    }
+
+    /// Until when to wait for the trigger of the `cached` copy, if that may be on its way.
+    ///
+    /// To begin before it would have it run the object again on the same copy. It cannot be dropped instead: kube
+    /// merges triggers, so one that has been answered may stand for a later one as well.
+    pub fn awaits_trigger(&mut self, key: &Key<K>, cached: Version) -> Option<Instant> {
+        match self.queue.awaits_trigger(key, cached, self.patience) {
+            Wait::Until(until) => return Some(until),
+            Wait::InVain if !self.relists.has_lost(key) => self.patience = PATIENCE_WITH_PREDICATE,
+            Wait::InVain | Wait::No => {}
+        }
+        None
     }
 
     pub fn next_tick(&self) -> Instant {
-        self.sweep_at.map_or(self.next_look, |sweep| sweep.min(self.next_look))
+        self.relists.next_due().map_or(self.next_look, |due| due.min(self.next_look))
     }
 
+    /// Makes up for the triggers that came too early.
     pub fn tick(&mut self, duty: Duty) {
         self.next_look = Instant::now() + BETWEEN_LOOKS;
-        self.look_at_sample();
-        if self.sweep_at.take_if(|at| *at <= Instant::now()).is_some() {
-            self.sweep(duty);
-        }
-    }
-
-    /// `copy` is what the cache has in place of what the trigger was raised for.
-    fn on_early(&mut self, copy: Option<Arc<K>>) {
-        self.early = true;
-        self.sample = copy.or(self.sample.take());
-    }
-
-    /// A swap replaces every copy, also those whose version is the same.
-    fn look_at_sample(&mut self) {
         let Some(dyntype) = self.dyntype.get() else { return };
-        let same_object =
-            |sample: &Arc<K>| self.store.get(&ObjectRef::from_obj_with(&**sample, dyntype.clone()));
-        let relisted = match self.sample.as_ref().map(|sample| (sample, same_object(sample))) {
-            None if self.store.is_empty() => return,
-            Some((sample, Some(now))) if Arc::ptr_eq(sample, &now) => return,
-            Some((sample, Some(now))) => Version::of(&**sample) == Version::of(&*now),
-            _ => false,
-        };
-        self.sample = self.store.find(|_| true);
-        if std::mem::take(&mut self.early) || relisted {
-            self.plan_sweep();
-        }
-    }
-
-    /// It comes once the triggers of the last page have.
-    fn plan_sweep(&mut self) {
-        let at = Instant::now() + self.patience().min(BETWEEN_LOOKS);
-        self.sweep_at.get_or_insert(at);
-    }
-
-    /// Triggers each object whose copy has not been announced.
-    fn sweep(&mut self, duty: Duty) {
-        let Some(dyntype) = self.dyntype.get() else { return };
-        for copy in self.store.state() {
-            let object = ObjectRef::from_obj_with(&*copy, dyntype.clone());
-            let (known, version) = (self.queue.version(&object), Version::of(&*copy));
-            match duty {
-                _ if known == Some(version) => {}
-                Duty::Standby => self.queue.trigger(Arc::new(object), version, News::Changed),
-                // It stays unannounced, since it may have changed just now, with a trigger on its way.
-                _ => self.queue.trigger(Arc::new(object), known.unwrap_or_default(), News::Due(Span::none())),
+        self.relists.look(dyntype, self.patience);
+        for copy in self.relists.take_due().filter_map(|key| self.store.get(&key)) {
+            let (mut object, version) =
+                (ObjectRef::from_obj_with(&*copy, dyntype.clone()), Version::of(&*copy));
+            object.extra = Default::default();
+            if self.queue.version(&object) != Some(version) {
+                self.queue.trigger(Arc::new(object), version, duty.news(Span::none()));
             }
         }
+    }
+}
+
+impl Duty {
+    fn news(self, span: Span) -> News {
+        if self == Self::Standby { News::Changed } else { News::Due(span) }
     }
 }

@@ -12,6 +12,7 @@ mod queue;
 mod quiet;
 mod reads;
 mod reconciler;
+mod relists;
 mod requeues;
 mod shift;
 mod standby;
@@ -152,8 +153,8 @@ where
 
     /// As [`stream`](Self::stream), with a new `Context` in each term, so that the replica can lead again.
     ///
-    /// `context` is called when the controller begins its part in a term. Its result may keep the `Term`, and is
-    /// dropped before the release. Give it [`Term::client`], and start every task with [`Term::spawn`]: one from
+    /// `context` is called when the controller begins its part in a term. Its result may keep that `Term`, which
+    /// holds the release back only for what runs under it. The controller drops it before the release. Give it [`Term::client`], and start every task with [`Term::spawn`]: one from
     /// `tokio::spawn` would go on beside the next leader.
     ///
     /// ```no_run

@@ -60,20 +60,37 @@ impl Source {
         self.confirmed.get().is_some()
     }
 
-    /// Lists the metadata of `copy` by name. With a `horizon` the server answers from memory, and does not have to
-    /// find out first whether that is current.
+    /// Lists the metadata of `copy` by name, as it is now or as it was at an `earlier` reading.
+    ///
+    /// The latter goes straight to etcd. For the present state, or one that is not older than a version, the API
+    /// server may wait for its own cache, which on a quiet kind takes from 100 ms to 3 s.
     pub async fn read<K: Kind>(
         &self,
         copy: &K,
         dyntype: &K::DynamicType,
-        horizon: Option<Version>,
+        earlier: Option<Version>,
+    ) -> kube::Result<Reading> {
+        match self.list(copy, dyntype, earlier).await {
+            // That version has been compacted, or this is a server that keeps none.
+            Err(kube::Error::Api(status)) if earlier.is_some() && status.code < 500 => {
+                self.list(copy, dyntype, None).await
+            }
+            reading => reading,
+        }
+    }
+
+    async fn list<K: Kind>(
+        &self,
+        copy: &K,
+        dyntype: &K::DynamicType,
+        at: Option<Version>,
     ) -> kube::Result<Reading> {
         let ObjectMeta { name, namespace, .. } = copy.meta();
         let escaped =
             name.as_deref().unwrap_or_default().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         let mut parameters = ListParams::default().fields(&format!("metadata.name={escaped}"));
-        if let Some(Version(version @ 1..)) = horizon {
-            parameters = parameters.at(&version.to_string()).matching(VersionMatch::NotOlderThan);
+        if let Some(Version(version @ 1..)) = at {
+            parameters = parameters.at(&version.to_string()).matching(VersionMatch::Exact);
         }
         let request = Request::new(K::url_path(dyntype, namespace.as_deref())).list_metadata(&parameters);
         let listing: Listing = self.client.request(request.map_err(kube::Error::BuildRequest)?).await?;

@@ -76,7 +76,7 @@ where
     Context: Send + Sync + 'static,
 {
     fn begin(&mut self, term: &Term) {
-        let context = (self.make)(term.clone());
+        let context = (self.make)(term.without_hold());
         self.context = Arc::downgrade(&context);
         let keep = async move {
             let _kept = context;

@@ -31,8 +31,6 @@ use crate::{
 
 /// Each needs a connection of its own. The first pass leaves half of them to changes.
 const MOST_READS: usize = 8;
-/// How long a change waits for the trigger of a newer copy. A predicate can have filtered that out.
-const TRIGGER_ON_ITS_WAY: Duration = Duration::from_millis(50);
 /// A copy that is behind is looked at again with its trigger. A deletion has none.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
@@ -42,6 +40,7 @@ pub(super) struct Shift<'a, K: Kind, E: 'static, Failure, R> {
     term: Arc<TermState>,
     requeues: Requeues<K>,
     freshness: Freshness<Key<K>>,
+    last_reading: Option<Version>,
     pace: Pace,
     reading: JoinSet<(Key<K>, Line, Result<Reading, String>)>,
     running: JoinSet<Ended<K, Failure>>,
@@ -66,10 +65,7 @@ where
     R: Reconciler<K, E, Failure>,
 {
     pub async fn work(standby: &'a mut Standby<K, E>, reconciler: &'a mut R, term: Arc<TermState>) {
-        let begun = term.enter().map(Term::new).and_then(|entered| {
-            let background = entered.for_background();
-            background.call(|| reconciler.begin(&background))
-        });
+        let begun = term.enter().map(Term::new).and_then(|term| term.call(|| reconciler.begin(&term)));
         if begun.is_none() {
             return;
         }
@@ -87,6 +83,7 @@ where
             requeues,
             reading: JoinSet::new(),
             running: JoinSet::new(),
+            last_reading: None,
             warned: false,
         };
         let mut due = due.boxed();
@@ -165,11 +162,8 @@ where
             return false;
         };
         let version = Version::of(&*copy);
-        // To begin now would have that trigger run it again on the same copy. kube merges triggers, so one that came
-        // later could not be told from one that has been answered.
-        if intake.queue.awaits_trigger(&key, version) {
-            let patience = if line == Line::Pass { intake.patience() } else { TRIGGER_ON_ITS_WAY };
-            intake.queue.hold(key, Instant::now() + patience);
+        if let Some(until) = intake.awaits_trigger(&key, version) {
+            intake.queue.hold(key, until);
             return false;
         }
         let source = self.standby.settings.source.clone();
@@ -179,10 +173,10 @@ where
         match (self.freshness.judge(&key, &*copy), source) {
             (Verdict::Fresh, _) | (_, None) => self.begin(key, copy),
             (Verdict::Unread, Some(source)) => {
-                let horizon = self.freshness.horizon();
+                let earlier = self.last_reading;
                 self.reading.spawn(async move {
                     let reading =
-                        persist(|first| source.read(&*copy, &key.dyntype, horizon.filter(|_| first))).await;
+                        persist(|first| source.read(&*copy, &key.dyntype, earlier.filter(|_| first))).await;
                     (key, line, reading)
                 });
             }
@@ -203,7 +197,10 @@ where
 
     fn on_reading(&mut self, key: Key<K>, line: Line, reading: Result<Reading, String>) {
         match reading {
-            Ok(reading) => self.freshness.on_reading(key.clone(), reading),
+            Ok(reading) => {
+                self.last_reading = self.last_reading.max(Some(reading.horizon));
+                self.freshness.on_reading(key.clone(), reading);
+            }
             Err(cause) => self.stall(&key, format!("cannot be compared with the API server: {cause}")),
         }
         self.consider(key, line);

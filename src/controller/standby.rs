@@ -213,6 +213,7 @@ impl<K: Kind, E> Standby<K, E> {
             Ok(Some(missing)) if duty != Duty::Standby => self.report_missing(missing),
             Ok(_) => {}
             Err(error) => {
+                self.intake.on_watch_failed();
                 let (name, cause) = (self.settings.name.escape_debug(), with_causes(&error));
                 let text = format!("a watch of the {name} controller has failed: {}", cause.escape_debug());
                 self.leadership.lease.telemetry.warn(Reason::WatchFailed, text);

@@ -130,9 +130,9 @@ impl Leadership {
     /// A client for the life of the process, from the election's configuration, that writes only during a term.
     ///
     /// Give it to a `Context` or a `Recorder`. It is fenced like [`Term::client`], and reads always work. A write
-    /// belongs to the term of the reconcile, work or [`Term::cancel_on_loss`] that makes it, so a straggler cannot
-    /// write in the next term. A write from any other task, also one that a reconcile has spawned, joins the term
-    /// that is current when it is sent.
+    /// belongs to the term of the reconcile, work, [`Term::spawn`] or [`Term::cancel_on_loss`] that makes it, so a straggler
+    /// cannot write in the next term. A write from any other task, as from `tokio::spawn`, joins the term that is current
+    /// when it is sent.
     ///
     /// # Panics
     /// Outside a tokio runtime, as any kube client does.

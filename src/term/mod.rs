@@ -27,7 +27,8 @@ tokio::task_local! {
 ///
 /// Start a task that does leader work with [`spawn`](Self::spawn). Or move a clone into it, and let it end when
 /// [`stopping`](Self::stopping) resolves. A clone that is kept for good ends the process at the drain timeout, so a long-lived task
-/// keeps a [`Leadership`](crate::Leadership) instead, and takes a `Term` for each piece of work.
+/// keeps a [`Leadership`](crate::Leadership) instead, and takes a `Term` for each piece of work. The one
+/// that `Warm::stream_per_term` gives to a `Context` is the exception, and may be kept.
 ///
 /// ```
 /// # async fn sweep(_: kube_handover::Token) {}
@@ -108,8 +109,19 @@ impl Term {
     pub async fn cancel_on_loss<F: Future>(&self, work: F) -> Option<F::Output> {
         // Each layer around it would hold a copy, and the work can be large enough to overflow the stack so.
         let work = Box::pin(work);
-        let _foreground = self.0.put_to_use();
-        self.inside(work).await
+        let held = self.held()?;
+        let _foreground = held.0.put_to_use();
+        held.inside(work).await
+    }
+
+    /// A `Term` for a `Context`, which any task may keep for any time. It holds the release back only while it is in use.
+    #[cfg(feature = "controller")]
+    pub(crate) fn without_hold(&self) -> Self {
+        Self::new(self.0.without_hold())
+    }
+
+    fn held(&self) -> Option<Self> {
+        if self.0.holds() { Some(self.clone()) } else { self.state().enter_background().map(Self::new) }
     }
 
     async fn inside<F: Future>(&self, work: F) -> Option<F::Output> {
@@ -144,7 +156,7 @@ impl Term {
     /// returns as soon as this term is over: with [`Error::LastTerm`](crate::Error::LastTerm), unless it was shut down.
     /// After a loss that is before the Lease expires. After preStop it waits for the SIGTERM. Exit when it returns.
     pub fn make_last(&self) {
-        self.state().make_last();
+        self.held().inspect(|held| held.state().make_last());
     }
 
     /// A client, from the election's configuration, that refuses writes once this term is over.
@@ -177,7 +189,7 @@ impl Term {
     /// }
     /// ```
     pub fn track(&self, name: impl Into<String>) -> Activity {
-        Activity { ticket: self.state().activities.begin(name.into()), _term: self.clone() }
+        Activity { ticket: self.state().activities.begin(name.into()), _term: self.held() }
     }
 }
 
@@ -186,7 +198,7 @@ impl Term {
 #[must_use = "the work is watched only until this is dropped"]
 pub struct Activity {
     ticket: Ticket,
-    _term: Term,
+    _term: Option<Term>,
 }
 
 impl Activity {

@@ -78,7 +78,8 @@ struct Inner {
 #[derive(Debug)]
 pub(crate) struct Permit {
     term: Arc<TermState>,
-    entrant: Entrant,
+    /// `None` for one that only names its term.
+    entrant: Option<Entrant>,
     /// For a latecomer, the time that it was admitted for.
     pub late_for: Option<Duration>,
     /// Once a permit has been used, a task of the term may hold a clone, and must not be waiting for itself.
@@ -136,6 +137,12 @@ impl TermState {
         self.clock().instant() >= lock(&self.inner).deadline + self.supervisor.timings.stop_window()
     }
 
+    /// How long a process may stay, if it is to be gone a second before an unreleased Lease expires.
+    pub(super) fn time_to_exit(&self) -> Duration {
+        let window = self.supervisor.timings.stop_window();
+        self.clock().until(lock(&self.inner).deadline + window + window).min(window)
+    }
+
     /// Whether any work, or a hook before the release, may still run.
     pub fn is_working(&self) -> bool {
         !(self.drained.is_cancelled() && self.hooks_ended.is_cancelled())
@@ -171,7 +178,7 @@ impl TermState {
         // Work that ran jobs while it waited for the end of the drain would be waiting for itself.
         let expected = expected.filter(|_| !self.is_callers());
         let mut permit = self.admit(|admission| admission.for_job(now, expected).filter(|_| open))?;
-        permit.late_for = expected.filter(|_| permit.entrant == Entrant::Latecomer);
+        permit.late_for = expected.filter(|_| permit.entrant == Some(Entrant::Latecomer));
         Some(permit)
     }
 
@@ -197,6 +204,11 @@ impl TermState {
         self.admit(|admission| admission.for_job(self.clock().instant(), None))
     }
 
+    /// Admits what serves the other work, for as long as there is any.
+    pub(super) fn enter_background(self: &Arc<Self>) -> Option<Permit> {
+        self.admit(|admission| admission.for_write().map(|_| Entrant::Background))
+    }
+
     pub(super) fn admit_write(self: &Arc<Self>) -> Option<Permit> {
         let forced = self.forced.is_cancelled();
         self.admit(|admission| admission.for_write().filter(|_| !forced))
@@ -206,8 +218,9 @@ impl TermState {
         let mut inner = lock(&self.inner);
         let entrant = decide(&inner.admission).filter(|_| inner.is_valid(self.clock()))?;
         inner.admission.enter(entrant);
-        let unused = Mutex::new((entrant != Entrant::Write).then(|| self.foreground.token()));
-        Some(Permit { term: self.clone(), entrant, late_for: None, unused })
+        let is_job = matches!(entrant, Entrant::Work | Entrant::Latecomer) && !self.is_callers();
+        let unused = Mutex::new(is_job.then(|| self.foreground.token()));
+        Some(Permit { term: self.clone(), entrant: Some(entrant), late_for: None, unused })
     }
 
     /// Runs `work` until the term is lost. The clock is checked before every poll.
@@ -307,15 +320,13 @@ impl Permit {
         &self.term
     }
 
-    /// It needs no admission, since this one keeps the term from being drained.
-    pub fn for_background(&self) -> Self {
-        lock(&self.term.inner).admission.enter(Entrant::Background);
-        Self {
-            term: self.term.clone(),
-            entrant: Entrant::Background,
-            late_for: None,
-            unused: Mutex::default(),
-        }
+    #[cfg(feature = "controller")]
+    pub fn without_hold(&self) -> Self {
+        Self { term: self.term.clone(), entrant: None, late_for: None, unused: Mutex::default() }
+    }
+
+    pub fn holds(&self) -> bool {
+        self.entrant.is_some()
     }
 
     /// Keeps the term's tasks alive for as long as the result is held. Inside the term that is seen to already.
@@ -327,8 +338,9 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
+        let Some(entrant) = self.entrant else { return };
         let mut inner = lock(&self.term.inner);
-        inner.admission.leave(self.entrant);
+        inner.admission.leave(entrant);
         if inner.admission.is_empty() && inner.ending.is_some() {
             drop(inner);
             self.term.drained.cancel();

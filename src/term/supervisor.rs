@@ -106,12 +106,15 @@ impl Supervisor {
             term.drained.cancelled().await;
             term.hooks_ended.cancelled().await;
             let doubt = term.doubt_left();
-            // There is no release to hold back once somebody else has the Lease, or after the loss of a last term.
-            if !doubt.is_zero() && term.ending() != Some(Reason::LeaseTaken) && !is_last_and_lost(&term) {
+            // Once somebody else has the Lease, there is no release to hold back.
+            if !doubt.is_zero() && term.ending() != Some(Reason::LeaseTaken) {
                 let text = format!("a write may yet be applied: holding the release back for {doubt:.1?}");
                 self.telemetry.warn(Reason::WriteInDoubt, text);
-                if self.shutdown.forced.run_until_cancelled(tokio::time::sleep(doubt)).await.is_none() {
-                    term.abandon();
+                tokio::select! {
+                    () = tokio::time::sleep(doubt) => {}
+                    () = self.shutdown.forced.cancelled() => term.abandon(),
+                    // Nor is there after the loss of a last term, and the process has to go.
+                    () = term.lost.cancelled(), if term.is_last() => term.abandon(),
                 }
             }
             self.tell(if term.end_work() { Input::WorkStopped } else { Input::WorkAbandoned });
@@ -162,14 +165,14 @@ impl Supervisor {
     /// Runs them all, and returns the first error.
     async fn run_hooks(&self, stage: Stage, term: &Arc<TermState>) -> Result<(), HookError> {
         let mut first = Ok(());
-        // The work has had one such window to stop, and a second one ends before the Lease expires.
-        let mut out_of_time = std::pin::pin!(tokio::time::sleep(self.timings.stop_window()));
+        let unreleased = stage == Stage::AfterRelease && term.outcome.get() != Some(&Outcome::Released);
+        let mut out_of_time = std::pin::pin!(tokio::time::sleep(term.time_to_exit()));
         for hook in self.hooks_of(stage) {
             let cut_off = async {
                 tokio::select! {
                     () = self.shutdown.forced.cancelled() => {}
                     () = abort_is_near(term), if stage == Stage::BeforeRelease => {}
-                    () = out_of_time.as_mut(), if stage == Stage::AfterRelease && is_last_and_lost(term) => {}
+                    () = out_of_time.as_mut(), if unreleased && term.is_last() => {}
                 }
             };
             let result = hook.run(term, cut_off).await;
@@ -195,11 +198,6 @@ impl Drop for Unsettled {
         self.0.settled.cancel();
         self.0.supervisor.tell(Input::Settled);
     }
-}
-
-/// The process has to exit before the Lease expires.
-fn is_last_and_lost(term: &TermState) -> bool {
-    term.is_last() && term.lost.is_cancelled()
 }
 
 async fn abort_is_near(term: &TermState) {

@@ -43,6 +43,8 @@ impl Term {
     /// is under [`cancel_on_loss`](Self::cancel_on_loss) have returned, so those can rely on it to their end. The
     /// release waits until it is gone. The result is `None` if it was dropped, or has panicked, which is failed work.
     ///
+    /// So work that awaits a task which never ends is waiting for itself. Await [`stopping`](Self::stopping) instead.
+    ///
     /// ```
     /// # async fn sweep() {}
     /// fn start_sweeping(term: &kube_handover::Term) {
@@ -61,9 +63,10 @@ impl Term {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
+        let (term, task) = (self.state().enter_background().map(Self::new), Box::pin(task));
         drop(self.0.put_to_use());
-        let (term, task) = (self.for_background(), Box::pin(task));
         let running = async move {
+            let term = term?;
             let caught = tokio::select! {
                 biased;
                 () = term.state().foreground.wait() => {
@@ -75,11 +78,6 @@ impl Term {
             caught.map_err(|payload| term.fail(Error::of_panic(payload))).ok().flatten()
         };
         tokio::spawn(running.in_current_span())
-    }
-
-    /// A guard that holds the release back, but does not count as work that a drain is waiting for.
-    pub(crate) fn for_background(&self) -> Self {
-        Self::new(self.0.for_background())
     }
 
     /// Calls the application's code inside this term. A panic is failed work.

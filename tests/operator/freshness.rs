@@ -10,7 +10,7 @@ use kube::{
     runtime::{Controller, WatchStreamExt, controller::Action, reflector, watcher},
 };
 use kube_handover::{Election, Reason, Warm};
-use kube_handover_lab::{Cluster, Fault, Proxy, Requests, eventually, in_time, throughout};
+use kube_handover_lab::{Cluster, Fault, Logged, Proxy, Requests, eventually, in_time, throughout};
 use serde_json::json;
 
 use crate::{
@@ -126,6 +126,29 @@ async fn the_reads_end_once_the_cache_has_shown_a_later_change() {
     permits.add_permits(99);
     b.begins(31).await;
     assert!((1..=2).contains(&reads_in_term(&b)), "{}", reads_in_term(&b));
+}
+
+#[tokio::test]
+async fn on_a_quiet_kind_the_reads_are_of_one_version_until_that_is_compacted() {
+    let (scene, cluster) = (Scene::new(LONG).await, Cluster::start().await);
+    let quiet = cluster.namespace().await;
+    for index in 0..10 {
+        put(quiet.client(), &format!("m{index}"), "").await.unwrap();
+    }
+    let (mut a, watched) = (scene.candidate("a").lead().await, Proxy::start_plain(quiet.admin()));
+    let controller = Controller::new(maps(watched.access().client()), Default::default());
+    let (store, warm) = (controller.store(), Warm::new(controller, 1).cluster(watched.access().client()));
+    let b = Replica::of(scene.candidate("b"), store, warm, Form::OneContext, nothing);
+    b.candidate.reaches(Reason::HeldByOther).await;
+    // etcd moves on, and the API server's cache of this kind does not.
+    cluster.namespace().await;
+    let handover = std::time::Instant::now();
+    watched.inject(map_reads().path("resourceVersion=").times(1), Fault::Refuse(410));
+    a.stop().await.unwrap();
+    b.begins(10).await;
+    let exact = watched.log(map_reads().since(handover).path("Exact").filter(Logged::was_applied));
+    assert!(exact.len() >= 7, "{exact:?}");
+    assert!(watched.log(map_reads().since(handover).filter(Logged::was_applied)).len() <= 11);
 }
 
 #[tokio::test]

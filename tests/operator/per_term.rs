@@ -51,14 +51,43 @@ async fn each_term_gets_a_context_that_may_hold_it_and_is_gone_before_the_releas
 }
 
 #[tokio::test]
+async fn a_context_that_is_kept_beyond_its_term_holds_nothing_up_and_can_do_nothing() {
+    let (scene, (made, mut contexts)) = (Scene::new(LONG).await, mpsc::unbounded_channel());
+    let plan = scene.candidate("a");
+    let warm = Warm::new(Controller::new(maps(plan.proxy.access().client()), Default::default()), 1);
+    let idle = async |_, _| Ok::<_, kube::Error>(Action::await_change());
+    let context = move |term: Term| {
+        made.send(term.clone()).unwrap();
+        Arc::new(Context(term))
+    };
+    let results =
+        warm.stream_per_term(plan.election.leadership(), idle, |_, _, _| Action::await_change(), context);
+    tokio::spawn(results.for_each(async |_| ()));
+    let mut a = plan.spawn(Election::serve);
+    let kept = in_time("a Context is made", contexts.recv()).await.unwrap();
+
+    // What runs under it does hold the release back.
+    let in_use = async {
+        a.shutdown.cancel();
+        kept.stopping().await;
+        a.renews().await;
+    };
+    kept.cancel_on_loss(in_use).await.unwrap();
+    a.returned().await.unwrap();
+    assert_eq!((kept.cancel_on_loss(async {}).await, kept.spawn(async {}).await.unwrap()), (None, None));
+}
+
+#[tokio::test]
 async fn a_task_ends_before_the_successor_starts_even_if_it_holds_the_term() {
     let scene = Scene::new(LONG).await;
     fill(&scene, 1).await;
     let judge = scene.judge.clone();
-    let mut a = Replica::start(scene.candidate("a"), 1, move |_, term: Term| {
-        let (held, shift) = (term.clone(), enter(&judge, &term));
+    let plan = scene.candidate("a");
+    let leadership = plan.election.leadership();
+    let mut a = Replica::start(plan, 1, move |_, term: Term| {
+        let (held, leadership, shift) = (term.clone(), leadership.clone(), enter(&judge, &term));
         term.spawn(async move {
-            let _shift = shift;
+            let _kept = (shift, leadership.try_term());
             held.cancel_on_loss(pending::<()>()).await
         });
         async { Ok(()) }

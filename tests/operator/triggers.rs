@@ -2,19 +2,20 @@
 
 use std::{io, sync::Arc};
 
-use futures::{StreamExt, channel::mpsc};
+use futures::{StreamExt, TryStreamExt, channel::mpsc};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
 use kube::runtime::{
-    Controller,
+    Controller, WatchStreamExt,
     controller::{Action, Config},
-    watcher,
+    reflector, watcher,
 };
 use kube_handover::{Reason, Warm};
 use kube_handover_lab::{Fault, Injected, Proxy, Requests, eventually, in_time, throughout};
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use crate::{
-    maps::{Form, Replica, maps, nothing, put},
+    maps::{Form, Replica, maps, nothing, put, value},
     scene::{LONG, Log, Scene, seconds},
     warm::paced,
 };
@@ -95,6 +96,53 @@ async fn a_trigger_that_is_on_its_way_does_not_repeat_the_first_pass_and_a_later
     all.unbounded_send(()).unwrap();
     assert_eq!(b.begins(2).await, ["map=new"; 2]);
     permits.add_permits(1);
+}
+
+#[tokio::test]
+async fn nor_does_a_debounced_trigger_repeat_a_change_that_had_to_wait_for_a_worker() {
+    let (scene, (permits, reconcile)) = (Scene::new(LONG).await, paced());
+    put(scene.namespace.client(), "map", "1").await.unwrap();
+    let slow =
+        |it: Controller<ConfigMap>| Warm::new(it.with_config(Config::default().debounce(seconds(2))), 1);
+    let a = Replica::with(scene.candidate("a"), slow, reconcile);
+    a.begins(1).await;
+    put(scene.namespace.client(), "map", "2").await.unwrap();
+    tokio::time::sleep(seconds(3)).await;
+    put(scene.namespace.client(), "map", "3").await.unwrap();
+    a.caches("map", "3").await;
+    permits.add_permits(9);
+    a.begins(2).await;
+    throughout(seconds(3), "the last copy is reconciled once", async || a.begun() == ["map=1", "map=3"])
+        .await;
+}
+
+#[tokio::test]
+async fn what_the_applications_stream_filters_out_is_not_reconciled_after_a_relist_and_is_not_waited_for() {
+    let scene = Scene::new(LONG).await;
+    for name in ["mine", "other", "zzz"] {
+        put(scene.namespace.client(), name, "old").await.unwrap();
+    }
+    let (mut a, plan) = (scene.candidate("a").lead().await, scene.candidate("b"));
+    let (down, (store, writer)) = (force_relist(&plan.proxy), reflector::store());
+    let events =
+        watcher(maps(plan.proxy.access().client()), Default::default()).reflect(writer).applied_objects();
+    let wanted = events.try_filter(|map| std::future::ready(map.name_any() == "mine" && value(map) == "old"));
+    let b = Replica::of(
+        plan,
+        store.clone(),
+        Warm::new(Controller::for_stream(wanted, store), 1),
+        Form::OneContext,
+        nothing,
+    );
+    down.struck(1).await;
+    put(scene.namespace.client(), "other", "new").await.unwrap();
+    down.heal();
+    b.caches("other", "new").await;
+    tokio::time::sleep(seconds(3)).await;
+    put(scene.namespace.client(), "mine", "filtered").await.unwrap();
+    a.stop().await.unwrap();
+    b.begins(1).await;
+    throughout(seconds(2), "nothing else is reconciled", async || b.begun() == ["mine=filtered"]).await;
 }
 
 #[tokio::test]

@@ -22,6 +22,8 @@ struct Ended {
     reason: Reason,
     lasted: Duration,
     taken: bool,
+    /// After a last term the process has to exit before the Lease expires, with a release or without.
+    give_up_at: Option<Instant>,
 }
 
 impl Closing {
@@ -34,7 +36,8 @@ impl Closing {
         let timeout = if self.hurried { least } else { timings.release_timeout };
         // By then the Lease has expired, and a release would gain nothing.
         let pointless_at = self.began + timings.lease_duration;
-        (self.sent + timeout).min(pointless_at).max(self.began + least)
+        let until = (self.sent + timeout).min(pointless_at).max(self.began + least);
+        self.term.and_then(|ended| ended.give_up_at).map_or(until, |at| at.min(until))
     }
 
     pub fn postpone(&mut self, now: Instant) {
@@ -51,7 +54,9 @@ impl Machine {
         let Phase::Working(term) = &self.phase else { return };
         // A long start that never ends must not pass for a healthy term, which would reset the backoff.
         let serving = if self.settings.reports_health { term.healthy_since } else { Some(term.began) };
+        let is_last = self.candidacy.last_term == LastTerm::Running;
         let ended = Ended {
+            give_up_at: is_last.then(|| term.valid_until + self.settings.timings.stop_window()),
             reason: term.ending.map_or(Reason::WorkFinished, |(reason, _)| reason),
             lasted: serving.map_or(Duration::ZERO, |since| step.now.since(since)),
             taken: self.claim.is_none(),
@@ -64,7 +69,7 @@ impl Machine {
             let drain = term.ending.map(|(_, since)| step.now.since(since));
             claim.ending = Some(Ending::new(ended.reason, drain));
         }
-        if term.is_lost() && self.candidacy.last_term == LastTerm::Running {
+        if term.is_lost() && is_last {
             // The process has until the expiry to exit. To try a release would use that time up, or cut it short.
             self.left_to_expire = true;
             self.close(step, ended, Outcome::Lost);

@@ -78,6 +78,23 @@ struct Recency {
     trigger: u64,
 }
 
+/// The trigger that an object is waiting for, or has waited for.
+#[derive(Clone, Copy)]
+struct Awaited {
+    version: Version,
+    until: Instant,
+    /// How many it has waited for since its last reconcile.
+    count: u8,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    No,
+    Until(Instant),
+    /// Its time is over, and the trigger has not come.
+    InVain,
+}
+
 struct Entry {
     place: Place,
     /// That of the newest copy that has been announced or reconciled.
@@ -86,8 +103,7 @@ struct Entry {
     /// That of the first trigger that it waits with.
     span: Option<Span>,
     changed_at: Option<Instant>,
-    /// The last version whose trigger it has waited for, and how many it has waited for since its last reconcile.
-    awaited: (Version, u8),
+    awaited: Option<Awaited>,
     /// Not the last: a slow reconcile's own write is usually followed by one that has nothing to do.
     longest: Option<Duration>,
 }
@@ -174,16 +190,22 @@ impl<Key: Clone + Eq + Hash> Queue<Key> {
         Some((key, line))
     }
 
-    /// Whether to wait for the trigger of this copy, which has not come. It says so once for each copy.
-    pub fn awaits_trigger(&mut self, key: &Key, cached: Version) -> bool {
-        let Some(Entry { version, awaited: (last, count), .. }) = self.objects.get_mut(key) else {
-            return false;
+    /// Whether to wait for the trigger of the `cached` copy. A wait that begins now lasts for `patience`.
+    pub fn awaits_trigger(&mut self, key: &Key, cached: Version, patience: Duration) -> Wait {
+        let Some(entry) = self.objects.get_mut(key).filter(|entry| entry.version != cached) else {
+            return Wait::No;
         };
-        let awaits = *version != cached && *last != cached && *count < MOST_AWAITED;
-        if awaits {
-            (*last, *count) = (cached, *count + 1);
+        let now = Instant::now();
+        match entry.awaited {
+            Some(Awaited { version, until, .. }) if version == cached && now < until => Wait::Until(until),
+            Some(Awaited { version, .. }) if version == cached => Wait::InVain,
+            Some(Awaited { count: MOST_AWAITED, .. }) => Wait::No,
+            earlier => {
+                let (until, count) = (now + patience, earlier.map_or(1, |it| it.count + 1));
+                entry.awaited = Some(Awaited { version: cached, until, count });
+                Wait::Until(until)
+            }
         }
-        awaits
     }
 
     /// How long its reconcile may take, if anything tells.
@@ -235,8 +257,7 @@ impl<Key: Clone + Eq + Hash> Queue<Key> {
         if entry.longest.is_none() && took.is_some() {
             self.longest_first = self.longest_first.map(|longest| longest - longest / FADING).max(took);
         }
-        (entry.place, entry.awaited, entry.longest) =
-            (Place::Idle, Default::default(), entry.longest.max(took));
+        (entry.place, entry.awaited, entry.longest) = (Place::Idle, None, entry.longest.max(took));
         match again {
             true => self.line_up(key.clone(), Line::Changes),
             false => entry.span = None,
@@ -246,7 +267,7 @@ impl<Key: Clone + Eq + Hash> Queue<Key> {
     pub fn end_term(&mut self) {
         (self.ahead, self.changes, self.held, self.taken_from_pass) = Default::default();
         let owed = self.objects.iter_mut().map(|(key, entry)| {
-            (entry.place, entry.span, entry.awaited) = (Place::Waiting(Line::Pass), None, Default::default());
+            (entry.place, entry.span, entry.awaited) = (Place::Waiting(Line::Pass), None, None);
             (entry.recency, key.clone())
         });
         self.pass = owed.collect();
@@ -295,7 +316,7 @@ impl Entry {
             recency: Recency::default(),
             span: None,
             changed_at: None,
-            awaited: Default::default(),
+            awaited: None,
             longest: None,
         }
     }

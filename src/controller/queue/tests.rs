@@ -90,11 +90,16 @@ fn a_held_object_returns_to_its_line_in_time_or_with_a_trigger() {
     assert_eq!((queue.take(true), queue.first_hold_ends()), (Some((3, Line::Pass)), None));
 }
 
-#[test]
-fn the_trigger_of_a_newer_copy_is_awaited_once_and_not_for_ever_newer_ones() {
-    let mut queue = listed([1]);
-    let awaited = [1, 2, 2, 3, 4, 5].map(|cached| queue.awaits_trigger(&1, Version(cached)));
-    assert_eq!(awaited, [false, true, false, true, true, false]);
+#[tokio::test(start_paused = true)]
+async fn the_trigger_of_a_newer_copy_is_awaited_for_a_time_and_not_for_ever_newer_ones() {
+    let (mut queue, patience, began) = (listed([1]), Duration::from_secs(2), Instant::now());
+    let mut awaits = |cached| queue.awaits_trigger(&1, Version(cached), patience);
+    assert_eq!([awaits(1), awaits(2)], [Wait::No, Wait::Until(began + patience)]);
+    tokio::time::sleep(patience / 2).await;
+    assert_eq!(awaits(2), Wait::Until(began + patience));
+    tokio::time::sleep(patience / 2).await;
+    assert_eq!(awaits(2), Wait::InVain);
+    assert_eq!([3, 4, 5].map(|cached| awaits(cached) == Wait::No), [false, false, true]);
 }
 
 #[test]
