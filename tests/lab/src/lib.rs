@@ -50,6 +50,7 @@ mod peers;
 mod pki;
 mod process;
 mod proxy;
+mod signals;
 #[cfg(test)]
 mod tests;
 mod tether;

@@ -41,6 +41,7 @@ impl Group {
     }
 
     pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        crate::signals::catch_the_ignored();
         command.process_group(self.0.0.id().cast_signed()).spawn()
     }
 }
