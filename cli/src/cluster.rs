@@ -11,11 +11,11 @@ use anyhow::{Context, bail};
 use http::Uri;
 use kube::{
     Config,
-    config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig},
+    config::{AuthInfo, Cluster, ExecAuthCluster},
 };
 use kube_handover::internals::Leases;
 
-use crate::{duration, kubeconfig::read};
+use crate::{duration, kubeconfig::Kubeconfig};
 
 #[derive(Clone, clap::Args)]
 #[group(id = "cluster")]
@@ -46,10 +46,10 @@ impl Flags {
     pub fn config(&self) -> anyhow::Result<Config> {
         let context = self.context.as_deref().filter(|name| !name.is_empty());
         let kubeconfig = self.merged_kubeconfig()?;
-        let mut config = if context.is_none() && kubeconfig.clusters.is_empty() {
+        let mut config = if context.is_none() && !kubeconfig.has_cluster() {
             in_cluster()?
         } else {
-            select(kubeconfig, context)?
+            select(&kubeconfig, context)?
         };
         if let Some(namespace) = self.namespace.as_ref().filter(|name| !name.is_empty()) {
             config.default_namespace.clone_from(namespace);
@@ -70,9 +70,9 @@ impl Flags {
 
     /// Each flag replaces what the kubeconfig says.
     fn impersonate(&self, user: &mut AuthInfo) -> anyhow::Result<()> {
-        user.impersonate = self.as_user.clone().or(user.impersonate.take());
+        user.impersonate = self.as_user.clone().filter(|name| !name.is_empty()).or(user.impersonate.take());
         if !self.as_group.is_empty() {
-            if user.impersonate.as_ref().is_none_or(String::is_empty) {
+            if user.impersonate.is_none() {
                 bail!("--as-group needs a user to act as; pass --as too");
             }
             user.impersonate_groups = Some(self.as_group.clone());
@@ -82,8 +82,8 @@ impl Flags {
 
     fn merged_kubeconfig(&self) -> anyhow::Result<Kubeconfig> {
         if let Some(path) = &self.kubeconfig {
-            let kubeconfig = read(path)?;
-            if kubeconfig.clusters.is_empty() {
+            let kubeconfig = Kubeconfig::default().read(path)?;
+            if !kubeconfig.has_cluster() {
                 bail!("the kubeconfig {path:?} names no cluster");
             }
             return Ok(kubeconfig);
@@ -97,9 +97,7 @@ impl Flags {
         if let (Some(list), []) = (listed, paths.as_slice()) {
             bail!("no kubeconfig in KUBECONFIG={list:?} exists");
         }
-        paths.iter().try_fold(Kubeconfig::default(), |merged, path| {
-            merged.merge(read(path)?).with_context(|| format!("cannot merge the kubeconfig {path:?}"))
-        })
+        paths.iter().try_fold(Kubeconfig::default(), |merged, path| merged.read(path))
     }
 }
 
@@ -116,23 +114,20 @@ fn in_cluster() -> anyhow::Result<Config> {
     Ok(config)
 }
 
-fn select(mut kubeconfig: Kubeconfig, context: Option<&str>) -> anyhow::Result<Config> {
-    let known = kubeconfig.contexts.iter().map(|named| named.name.clone()).collect::<Vec<_>>();
-    let Some(name) = context.map(str::to_owned).or(kubeconfig.current_context.clone()) else {
+fn select(kubeconfig: &Kubeconfig, context: Option<&str>) -> anyhow::Result<Config> {
+    let known = kubeconfig.contexts.iter().map(|(name, _)| name).collect::<Vec<_>>();
+    let Some(name) = context.or(kubeconfig.current_context.as_deref()) else {
         bail!("the kubeconfig has no current context; pass --context with one of {known:?}");
     };
-    let context = kubeconfig.contexts.iter().find(|named| named.name == name);
-    let Some(context) = context.and_then(|named| named.context.as_ref()) else {
+    let Some((_, context)) = kubeconfig.contexts.iter().find(|(known, _)| known == name) else {
         bail!("the context {name:?} is not in the kubeconfig, which has {known:?}");
     };
-    let cluster = kubeconfig.clusters.iter_mut().find(|named| named.name == context.cluster);
-    let Some(cluster) = cluster.and_then(|named| named.cluster.as_mut()) else {
-        bail!("the cluster {:?} of the context {name:?} is not in the kubeconfig", context.cluster);
+    let Some(mut cluster) = kubeconfig.cluster(context) else {
+        bail!("the cluster {:?} of the context {name:?} is not in the kubeconfig", context.cluster.as_str());
     };
-    let user = kubeconfig.auth_infos.iter().find(|named| Some(&named.name) == context.user.as_ref());
-    let user = user.and_then(|named| named.auth_info.clone()).unwrap_or_default();
-    let mut config = configure(cluster, user).with_context(|| format!("cannot use the context {name:?}"))?;
-    config.default_namespace = context.namespace.clone().unwrap_or(config.default_namespace);
+    let config = kubeconfig.user(context).and_then(|user| configure(&mut cluster, user));
+    let mut config = config.with_context(|| format!("cannot use the context {name:?}"))?;
+    config.default_namespace = context.namespace.clone().given().unwrap_or(config.default_namespace);
     Ok(config)
 }
 

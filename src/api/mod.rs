@@ -5,6 +5,7 @@
 pub mod admission;
 mod credentials;
 pub mod event;
+mod impersonation;
 #[cfg(feature = "unstable-internals")]
 pub mod leases;
 mod link;
@@ -13,6 +14,8 @@ mod pool;
 mod queue;
 mod response;
 mod route;
+#[cfg(feature = "unstable-internals")]
+mod tls;
 mod upstream;
 mod watchers;
 

@@ -11,15 +11,18 @@ use std::{
 use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use kube::{
     Client, Config,
-    client::{AuthError, Body, ClientBuilder},
+    client::{AuthError, Body, ClientBuilder, DynBody},
 };
-use tower::util::{MapRequestLayer, MapResultLayer};
+use tower::util::{BoxService, MapRequestLayer, MapResultLayer};
 
-use super::{credentials::Credentials, never_connected, plugin::Certificate};
+use super::{credentials::Credentials, impersonation, never_connected, plugin::Certificate};
 use crate::{BoxError, proto::Connection, sync::lock};
 
 /// A client that was built or answered this recently offers a connection that is as good as new.
 const YOUNG: Duration = Duration::from_millis(200);
+
+/// What a client sends its requests through.
+pub(super) type Stack = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
 
 /// How to get a client.
 #[derive(Clone)]
@@ -120,6 +123,7 @@ impl Connector {
 fn build(mut config: Config, credentials: Arc<Credentials>) -> Result<Built, BoxError> {
     let (certificate, failed) = (credentials.certificate(), Arc::new(AtomicBool::new(false)));
     credentials.prepare(&mut config.auth_info, certificate.as_deref())?;
+    impersonation::spell_out(&mut config)?;
     config.root_cert_file.take_if(|file| config.root_cert.is_some() && !file.is_file());
 
     let (of_requests, failing) = (credentials.clone(), failed.clone());
@@ -139,19 +143,27 @@ fn build(mut config: Config, credentials: Arc<Credentials>) -> Result<Built, Box
             error.downcast().map_or_else(|other| other, |error| without_output(*error).into())
         })
     });
-    let builder = ClientBuilder::try_from(config).map_err(explain)?;
+    let builder = builder(config)
+        .map_err(|error| error.downcast().map_or_else(|other| other, |error| explain(*error)))?;
     let (client, at) = (builder.with_layer(&authorize).with_layer(&notice_failures).build(), Instant::now());
     Ok(Built { client, at, proven: at, certificate, failed })
+}
+
+fn builder(config: Config) -> Result<ClientBuilder<Stack>, BoxError> {
+    #[cfg(feature = "unstable-internals")]
+    if let Some(builder) = super::tls::builder(&config)? {
+        return Ok(builder);
+    }
+    Ok(ClientBuilder::try_from(config)?)
 }
 
 /// Names the cause where kube does not.
 fn explain(error: kube::Error) -> BoxError {
     match error {
         kube::Error::Auth(error) => without_output(error).into(),
-        kube::Error::HttpError(_) => "the user or group to impersonate has a character that a header cannot carry".into(),
         // rustls blames the key. Its error's type exists only with a feature that the application picks.
         _ if format!("{error:?}").contains("UnsupportedCertVersion") => {
-            "a certificate is X.509 version 1, as MicroK8s issues to clients, and rustls takes only version 3: \
+            "a certificate is X.509 version 1, as MicroK8s issues to clients, and kube takes only version 3: \
              have it issued again with an extension, or use a token (`kubectl create token`)"
                 .into()
         }

@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::support::*;
 
 /// The binary, with this kubeconfig.
-fn with_config(namespace: &Namespace, config: &Value, args: &str) -> Command {
+pub fn with_config(namespace: &Namespace, config: &Value, args: &str) -> Command {
     let path = namespace.directory().join(format!("config-{}", fastrand::u64(..)));
     fs::write(&path, config.to_string()).unwrap();
     let mut handover = handover(namespace.admin(), args);
@@ -33,14 +33,14 @@ fn with_config(namespace: &Namespace, config: &Value, args: &str) -> Command {
 }
 
 /// An HTTP proxy on loopback whose every tunnel leads to one server, whatever name is asked for.
-struct Tunnel {
-    address: SocketAddr,
-    asked: Arc<Mutex<Vec<String>>>,
+pub struct Tunnel {
+    pub address: SocketAddr,
+    pub asked: Arc<Mutex<Vec<String>>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Tunnel {
-    async fn to(server: SocketAddr, bytes_a_second: u32) -> Self {
+    pub async fn to(server: SocketAddr, bytes_a_second: u32) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, asked) = (listener.local_addr().unwrap(), Arc::<Mutex<Vec<String>>>::default());
         let log = asked.clone();
@@ -116,22 +116,6 @@ async fn a_token_that_ends_in_a_newline_is_one_line() {
     let access = namespace.admin().with_token("hunter2\n");
     for args in ["run --lease=app -- true", "status", "wait app", "step-down app", "check app"] {
         fails_with(&mut handover(&access, args), &["the token has a newline"]).await;
-    }
-}
-
-#[tokio::test]
-async fn a_version_1_client_certificate_is_named_with_the_way_round() {
-    let namespace = Namespace::new().await;
-    let (key, file) = (KeyPair::generate().unwrap(), namespace.directory().join("client.pem"));
-    let mut der = CertificateParams::default().self_signed(&key).unwrap().der().to_vec();
-    // Nothing here verifies its signature, so it is enough to change the version: [0] { INTEGER 2 } is version 3.
-    let version = der.windows(5).position(|bytes| bytes == [0xa0, 3, 2, 1, 2]).unwrap();
-    der[version + 4] = 0;
-    fs::write(&file, pem::encode(&pem::Pem::new("CERTIFICATE", der)) + &key.serialize_pem()).unwrap();
-    let mut config = namespace.admin().kubeconfig_json();
-    config["users"][0]["user"] = json!({ "client-certificate": file, "client-key": file });
-    for args in ["run --lease=app -- true", "wait app"] {
-        fails_with(&mut with_config(&namespace, &config, args), &["X.509 version 1", "use a token"]).await;
     }
 }
 

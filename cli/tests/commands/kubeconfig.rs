@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use kube_handover_lab::{Namespace, Proxy, command};
+use kube_handover_lab::{Binary, Namespace, Process, Proxy, binary, command, eventually};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -149,4 +149,94 @@ async fn a_missing_or_broken_file_is_one_line_without_its_secrets() {
     assert_eq!(exits(1, &mut status()).await.count("hunter2"), 0);
     fs::write(&path, "clusters: [{name: c}]\ncontexts: [{name: one}]").unwrap();
     fails_with(&mut status(), &["no current context", "[\"one\"]"]).await;
+}
+
+/// kubectl and the binary both get to the namespace with this file.
+async fn works_as_for_kubectl(namespace: &Namespace, content: &str) {
+    let path = namespace.directory().join("config");
+    fs::write(&path, content).unwrap();
+    let mut kubectl = command(binary(Binary::Kubectl));
+    kubectl.env("HOME", namespace.directory()).args(["get", "leases", "--output=name"]);
+    for program in [&mut kubectl, command(executable()).arg("status")] {
+        assert_eq!(exits(0, program.env("KUBECONFIG", &path)).await.count("marker"), 1, "{content}");
+    }
+}
+
+/// With one cluster, user and context, all of one name. `USERS`, `CLUSTERS` and `CONTEXTS` are in comments.
+fn yaml(namespace: &Namespace, name: &str, user: &str) -> String {
+    let (admin, home) = (namespace.admin(), namespace.name());
+    let (server, authority) = (admin.url(), admin.authority_file());
+    format!(
+        "current-context: {name}\n\
+         contexts:\n- name: {name}\n  context: {{cluster: {name}, user: {name}, namespace: {home}}}\n#CONTEXTS\n\
+         clusters:\n- name: {name}\n  cluster: {{server: {server:?}, certificate-authority: {authority:?}}}\n#CLUSTERS\n\
+         users:\n- name: {name}\n  user: {{{user}}}\n#USERS\n"
+    )
+}
+
+#[tokio::test]
+async fn names_that_look_like_values_and_nulls_anywhere() {
+    let namespace = Namespace::new().await;
+    namespace.create_lease("marker", json!({})).await;
+    let token = format!("token: {}", namespace.admin().token());
+    for name in ["12e4567", "1e+999", "tRUE", "yEs", "2024-01-01", "1:20", "infinity"] {
+        works_as_for_kubectl(&namespace, &yaml(&namespace, name, &token)).await;
+    }
+    let unused = "- null\n\
+        - {name: a, user: {exec: {args: [null], env: [null, {name: A, value: null, x: [1]}], interactiveMode: never}}}\n\
+        - {name: b, user: {as-groups: [null], as-user-extra: {a: [null], b: null}, extensions: [null, {name: a}]}}\n\
+        - {name: d, user: {auth-provider: {config: {a: null}}, token: 12e4567, unknown: 12e4567}}\n\
+        preferences: {colors: null, extensions: [{}]}";
+    let odd = yaml(&namespace, "c", &format!("{token}, client-key: no-certificate-needs-it"))
+        .replace("#USERS", unused)
+        .replace("#CONTEXTS", "- {name: ~, context: null}")
+        .replace("#CLUSTERS", "-\n- {name: a, cluster: {extensions: [null, {name: a, extension: 12e4567}]}}");
+    works_as_for_kubectl(&namespace, &odd).await;
+}
+
+#[tokio::test]
+async fn a_plugin_gets_null_as_an_empty_word_and_other_words_as_they_are_written() {
+    let namespace = Namespace::new().await;
+    namespace.create_lease("marker", json!({})).await;
+    let version = "client.authentication.k8s.io/v1";
+    let status = json!({ "token": namespace.admin().token() });
+    let credential = json!({ "apiVersion": version, "kind": "ExecCredential", "status": status });
+    let script =
+        json!(format!(r#"[ "$#,$1,$2,${{A-unset}},$B" = 2,,12e4567,,tRUE ] && echo '{credential}'"#));
+    let user = format!(
+        "exec: {{apiVersion: {version}, interactiveMode: Never, command: sh, args: [-c, {script}, sh, null, 12e4567], \
+         env: [{{name: A, value: null}}, {{name: B, value: tRUE}}]}}"
+    );
+    works_as_for_kubectl(&namespace, &yaml(&namespace, "c", &user)).await;
+}
+
+#[tokio::test]
+async fn any_name_can_be_impersonated() {
+    let namespace = Namespace::new().await;
+    let path = namespace.directory().join("config");
+    let kubectl = |args: &str| {
+        let mut kubectl = command(binary(Binary::Kubectl));
+        kubectl.env("HOME", namespace.directory()).env("KUBECONFIG", namespace.admin().kubeconfig());
+        kubectl.args(args.split(' '));
+        kubectl
+    };
+    namespace.create_lease("marker", json!({})).await;
+    exits(0, &mut kubectl("create role reader --verb=list --resource=leases")).await;
+    exits(0, &mut kubectl("create rolebinding reader --role=reader --user=josé --group=開発")).await;
+    let token = format!("token: {}", namespace.admin().token());
+    for whom in ["as: josé", "as: a, as-uid: é, as-groups: [b, 開発], as-user-extra: {é.example/%: [ü]}"]
+    {
+        let content = yaml(&namespace, "c", &format!("{token}, {whom}"));
+        fs::write(&path, &content).unwrap();
+        let may_list = async || {
+            let mut kubectl = Process::spawn(kubectl("get leases").env("KUBECONFIG", &path));
+            kubectl.exited().await.success().then_some(())
+        };
+        eventually("the Role takes effect", may_list).await;
+        works_as_for_kubectl(&namespace, &content).await;
+    }
+    // As for kubectl, an empty flag leaves the file's choice.
+    fs::write(&path, yaml(&namespace, "c", &format!("{token}, as: zoë"))).unwrap();
+    fails_with(command(executable()).args(["status", "--as="]).env("KUBECONFIG", &path), &["zoë"]).await;
+    fails_with(handover(namespace.admin(), "status").arg("--as=a\nb"), &["user to impersonate"]).await;
 }

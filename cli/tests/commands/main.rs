@@ -1,6 +1,7 @@
 //! The binary's commands as their users run them, on a real API server.
 
 mod bench;
+mod certificates;
 mod check;
 mod connections;
 mod exec_probes;

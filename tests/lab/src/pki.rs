@@ -5,7 +5,11 @@ use std::{fmt, sync::Arc};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tokio_rustls::{
     TlsAcceptor, TlsConnector,
-    rustls::{self, ClientConfig, RootCertStore, ServerConfig, pki_types::PrivatePkcs8KeyDer},
+    rustls::{
+        self, ClientConfig, RootCertStore, ServerConfig,
+        pki_types::PrivatePkcs8KeyDer,
+        sign::{CertifiedKey, SingleCertAndKey},
+    },
 };
 
 pub(crate) struct Pki {
@@ -54,6 +58,17 @@ impl Pki {
             acceptor: Arc::new(server).into(),
             connector: Arc::new(client).into(),
         })
+    }
+
+    /// One whose server shows another's certificate.
+    pub(crate) fn presenting(certificate: &[u8], key: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        let pki = Self::generate()?;
+        let mut server = ServerConfig::clone(pki.acceptor.config());
+        let key = PrivatePkcs8KeyDer::from(key.to_vec()).into();
+        let key = server.crypto_provider().key_provider.load_private_key(key)?;
+        let identity = CertifiedKey::new(vec![certificate.to_vec().into()], key);
+        server.cert_resolver = Arc::new(SingleCertAndKey::from(identity));
+        Ok(Self { acceptor: Arc::new(server).into(), ..pki })
     }
 }
 

@@ -116,6 +116,12 @@ impl Proxy {
         lock(&self.state).pki.insert(pki.into()).authority_pem.clone()
     }
 
+    /// New connections get this certificate, and a handshake that is signed with this PKCS #8 key, even a wrong one.
+    pub fn present(&self, certificate: &[u8], key: &[u8]) {
+        let pki = Pki::presenting(certificate, key).expect("load a key");
+        lock(&self.state).pki = Some(pki.into());
+    }
+
     /// A loud outage: closes every connection, and each new one at once, until [healed](Self::heal).
     pub fn go_down(&self) {
         lock(&self.state).down = true;
