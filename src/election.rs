@@ -71,7 +71,8 @@ impl Election {
         self
     }
 
-    /// The candidate's name: by default `$POD_NAME`, or else the host name. A random suffix is always added.
+    /// The candidate's name: by default `$POD_NAME`, else the pod that the service account token is bound to, else the
+    /// host name. A random suffix is always added.
     pub fn identity(mut self, name: impl Into<String>) -> Self {
         self.replica.identity = Some(name.into());
         self
@@ -149,6 +150,9 @@ impl Election {
     /// The policy learns of a new holder a moment late, so the work and its hooks then start once a dry-run write
     /// is admitted. That is one more request, and one in each lease duration while leading. A leader that the policy
     /// locks out logs [`Reason::FencedOut`](crate::Reason::FencedOut), and at the start of a term that is failed work.
+    ///
+    /// Without it, a standby asks every two minutes whether a fence covers it, and from then on waits in the same way.
+    /// Being locked out is then only logged.
     pub fn fenced(mut self, fenced: bool) -> Self {
         self.lease.fenced = fenced;
         self
@@ -158,7 +162,7 @@ impl Election {
     ///
     /// Once its hooks before the work have succeeded, the leader writes its address into the EndpointSlice
     /// `NAME-ipv4` or `NAME-ipv6`. That is `$POD_IP`, or else the address of the pod `$POD_NAME`, which is by default
-    /// the host name. `kube-handover check --service` knows the rights that this needs. Trouble is logged as
+    /// the token's. `kube-handover check --service` knows the rights that this needs. Trouble is logged as
     /// [`Reason::ServiceTrouble`](crate::Reason::ServiceTrouble), and never ends a term.
     pub fn service(mut self, name: impl Into<String>) -> Self {
         self.lease.service = Some(name.into());

@@ -8,6 +8,7 @@ pub use crate::{
         admission::{FENCE_SAYS, Lockout, Objection},
         event::{EVENT_DELAY, Event, EventKind, shortened},
         leases::{Leases, RequestError, Selection},
+        pod::name_in_token,
     },
     error::with_causes,
     names::{LeaseName, is_domain, is_service_name, pod_addresses, pod_name},

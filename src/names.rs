@@ -3,6 +3,7 @@
 use std::{fmt, io, sync::Arc};
 
 use crate::{
+    api::pod,
     error::{ConfigError, Invalid},
     proto::Identity,
 };
@@ -89,14 +90,14 @@ pub(crate) fn host_name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
 }
 
-/// `$POD_NAME`, or else the host name.
-pub fn pod_name() -> String {
-    std::env::var("POD_NAME").ok().filter(|pod| check_text("pod name", pod).is_ok()).unwrap_or_else(host_name)
+/// `$POD_NAME`, else the pod that a token names, else the host name.
+pub fn pod_name(config: Option<&kube::Config>) -> String {
+    pod::own_name(config).filter(|pod| check_text("pod name", pod).is_ok()).unwrap_or_else(host_name)
 }
 
 /// `<name>_<random>`, so that two candidates of one name are still two.
-pub(crate) fn unique_identity(name: Option<&str>) -> io::Result<Identity> {
-    let name = name.map_or_else(pod_name, str::to_owned);
+pub(crate) fn unique_identity(name: Option<&str>, config: Option<&kube::Config>) -> io::Result<Identity> {
+    let name = name.map_or_else(|| pod_name(config), str::to_owned);
     Ok(format!("{name}_{}", random_key()?).as_str().into())
 }
 

@@ -1,16 +1,14 @@
 //! `release-after`: releases for a program that elects by itself, once it has exited.
 
-use std::{cell::OnceCell, env, fs, pin::pin, process::ExitCode, time::Duration};
+use std::{cell::OnceCell, env, pin::pin, process::ExitCode, time::Duration};
 
 use anyhow::{anyhow, ensure};
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures::FutureExt;
-use kube_handover::internals::{Leases, with_causes};
+use kube_handover::internals::{Leases, name_in_token, with_causes};
 use kube_handover_proto::{
     Record, TIME_TO_RELEASE,
     commands::{Disuse, OwnName, Pod, Program, Refusal, Unsure, Usage},
 };
-use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
@@ -26,7 +24,6 @@ const RETRY_PERIOD: Duration = Duration::from_millis(300);
 const ATTEMPT_LIMIT: Duration = Duration::from_millis(3500);
 /// Between reads, until the Lease is seen in use.
 const LOOK_PERIOD: Duration = Duration::from_secs(5);
-const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -105,7 +102,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 /// `None` if nothing tells this pod's holder from another's.
 fn own_name(args: &Args, config: &kube::Config) -> anyhow::Result<Option<OwnName>> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let named = pod_name(config);
+    let named = name_in_token(Some(config));
     // Even if it is empty: it is in a pod that somebody blanks it.
     let unnamed = if env::var_os("KUBERNETES_SERVICE_HOST").is_some() { Pod::Unnamed } else { Pod::None };
     let pod = named.as_deref().map_or(unnamed, Pod::Named);
@@ -268,17 +265,4 @@ impl Cluster<'_> {
         ensure!(written, "the Lease keeps changing");
         Ok(Ok(()))
     }
-}
-
-/// The pod that a service account token is bound to: the token in use, or else the mounted one.
-fn pod_name(config: &kube::Config) -> Option<String> {
-    let inline = serde_json::to_value(&config.auth_info)
-        .ok()
-        .and_then(|user| user["token"].as_str().map(str::to_owned));
-    let files = config.auth_info.token_file.as_deref().into_iter().chain([POD_TOKEN_FILE]);
-    inline.into_iter().chain(files.filter_map(|file| fs::read_to_string(file).ok())).find_map(|token| {
-        let claims: Value =
-            serde_json::from_slice(&URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
-        claims["kubernetes.io"]["pod"]["name"].as_str().map(str::to_owned)
-    })
 }

@@ -85,6 +85,7 @@ fn live_leader(args: &Args, leases: &Leases, follower: &Follower) -> Result<Stri
         )),
         _ if verdict == Some(Verdict::Draining) => Err(explain(Verdict::Draining)),
         _ if observation.is_starting() => Err(explain(Verdict::Starting)),
+        _ if observation.is_unrouted() => Err(explain(Verdict::Unrouted)),
         _ => Err(format!("{holder:?} holds the Lease, but no renewal was seen")),
     }
 }

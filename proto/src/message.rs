@@ -24,6 +24,8 @@ pub enum Input {
     Healthy,
     /// What is wrong with the term's work. If its trial fails, the last of these goes on record.
     Diagnosis(Arc<str>),
+    /// Whether the Service that follows the leader reaches this term.
+    Routed(bool),
     /// Ends the term, if there is one. With [`Reason::PreStop`] a standby stays out as well.
     End(Reason),
     /// Ends the term for this reason, and the election with it.

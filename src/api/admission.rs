@@ -10,9 +10,9 @@ use crate::{
     proto::{Failure, Identity, Verb},
 };
 
-/// Begins the policy's message, which goes on with `[NAMESPACE/POD]` and `[HOLDER]`.
+/// Begins the policy's message, which goes on with `[NAMESPACE/POD]`, `the Lease NAMESPACE/NAME,` and `[HOLDER]`.
 ///
-/// A policy stays installed while programs are upgraded, so none of the three may change.
+/// A policy stays installed while programs are upgraded, so none of these may change.
 pub const FENCE_SAYS: &str = "kube-handover fence:";
 
 /// What the policy has against a write.
@@ -49,6 +49,11 @@ impl Objection {
     #[cfg(feature = "unstable-internals")]
     pub fn namespace(&self) -> Option<&str> {
         Some(self.message.split_once('[')?.1.split_once('/')?.0)
+    }
+
+    /// Whether it comes from the fence of this Lease. An account that elects on several is fenced for one.
+    pub fn is_about(&self, lease: &LeaseName) -> bool {
+        self.message.contains(&format!(" the Lease {lease},"))
     }
 
     /// Whether it saw the Lease with this holder, or with none.

@@ -211,10 +211,14 @@ impl Leases {
         if !is_domain(namespace) || !is_domain(name) {
             return Ok(false);
         }
-        let request = json_request(Method::GET, format!("/api/v1/namespaces/{namespace}/pods/{name}"), None);
-        match self.send(request, Verb::Get).await?.0 {
-            Ok(_) => Ok(true),
-            Err(Reply::NotFound) => Ok(false),
+        Ok(self.read(&format!("/api/v1/namespaces/{namespace}/pods/{name}")).await?.is_some())
+    }
+
+    /// Reads something else, if it exists.
+    pub async fn read(&self, path: &str) -> Result<Option<Value>, RequestError> {
+        match self.send(json_request(Method::GET, path.into(), None), Verb::Get).await?.0 {
+            Ok(object) => Ok(Some(object)),
+            Err(Reply::NotFound) => Ok(None),
             Err(refusal) => Err(self.refused(refusal)),
         }
     }

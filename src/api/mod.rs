@@ -10,6 +10,7 @@ mod impersonation;
 pub mod leases;
 mod link;
 mod plugin;
+pub mod pod;
 mod pool;
 mod queue;
 mod response;

@@ -5,7 +5,7 @@ use http::{HeaderValue, Method, header::CONTENT_TYPE};
 use super::{LeaseApi, json_request, leases_path, response};
 use crate::proto::{
     Connection, Failure, Reply, Verb,
-    route::{Answer, Call, Family, MANAGER, Object},
+    route::{Answer, Call, Family, MANAGER, Object, Rivals},
 };
 
 impl LeaseApi {
@@ -30,6 +30,7 @@ impl LeaseApi {
             Call::Get(Object::Pod) => get(format!("/api/v1/namespaces/{namespace}/pods/{pod}")),
             Call::Get(Object::Lease) => get(format!("{}/{}", leases_path(namespace), self.lease.name())),
             Call::Get(Object::Slice(family)) => get(slice(family)),
+            Call::Get(Object::Rivals) => get(Rivals::path(namespace, service)),
             Call::Create(family, body) => patch(family, body, "application/apply-patch+yaml"),
             Call::Patch(family, body) => patch(family, body, "application/merge-patch+json"),
         }?;

@@ -45,6 +45,10 @@ pub(crate) enum Backend {
 }
 
 impl Backend {
+    pub fn config(&self) -> Option<&kube::Config> {
+        if let Self::Cluster(config) = self { Some(config) } else { None }
+    }
+
     /// The runtime for what belongs on `thread`.
     pub fn runtime(&self, thread: Thread) -> io::Result<Handle> {
         match self {
@@ -125,12 +129,12 @@ impl LeaseBuilder {
             return Err(ConfigError(Invalid::NoTime("watchdog's limit".into())));
         }
         metadata::validate(&self.metadata)?;
-        self.destination()?;
+        self.destination(None)?;
         Ok(name)
     }
 
-    fn destination(&self) -> Result<Option<Destination>, ConfigError> {
-        self.service.as_deref().map(|service| Destination::new(service, &self.namespace)).transpose()
+    fn destination(&self, config: Option<&kube::Config>) -> Result<Option<Destination>, ConfigError> {
+        self.service.as_deref().map(|service| Destination::new(service, &self.namespace, config)).transpose()
     }
 
     /// Starts the driver, whose task ends with the last hook. `None` if the replica is shut down before it has
@@ -143,7 +147,7 @@ impl LeaseBuilder {
         ready: watch::Receiver<bool>,
     ) -> Result<Option<JoinHandle<Result<(), Error>>>, Error> {
         let (name, runtime) = (self.validate()?, backend.runtime(Thread::Elector).map_err(Error::Start)?);
-        let destination = self.destination()?;
+        let destination = self.destination(backend.config())?;
         let Self { mut supervisor, lease, .. } = self;
         let (link, place) = match backend {
             Backend::Cluster(config) => {
@@ -171,10 +175,16 @@ impl LeaseBuilder {
             };
             api = Some(joined.unwrap_or_else(|panic| Err(panic.into())).map_err(Error::Client)?);
         }
-        if let Some(api) = api.clone().filter(|_| self.fenced && place.is_some()) {
-            supervisor.hooks.insert(0, fenced::hook(api, runtime.clone()));
+        if let Some(api) = api.clone().filter(|_| self.role == Role::Candidate && place.is_some()) {
+            let hook = match self.fenced {
+                true => fenced::declared(api, runtime.clone()),
+                false => fenced::once_found(api, runtime.clone(), lease.0.snapshot.subscribe()),
+            };
+            supervisor.hooks.insert(0, hook);
         }
-        if let Some((destination, api)) = destination.zip(api.clone()).filter(|_| place.is_some()) {
+        let route = destination.zip(api.clone()).filter(|_| place.is_some());
+        let reports_route = route.is_some();
+        if let Some((destination, api)) = route {
             let (lease, clock, timings) = (lease.0.clone(), supervisor.clock, supervisor.timings);
             runtime.spawn(Route { destination, api, lease, clock, timings }.keep(identity.clone()));
         }
@@ -187,6 +197,7 @@ impl LeaseBuilder {
             reports_health: supervisor.reports_health,
             trial: self.trial,
             yields_to_trials: self.yields_to_trials,
+            reports_route,
             role: self.role,
             proof,
             ..Settings::new(identity.clone(), supervisor.timings, fastrand::u64(..))

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use tokio::{
     runtime::Handle,
+    sync::watch,
     time::{Instant, sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+use super::Snapshot;
 use crate::{
     Hook, Reason, Term,
     api::{LeaseApi, admission::Lockout},
@@ -19,24 +21,68 @@ use crate::{
 const LONGEST_LAG: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+/// A standby that has found no fence asks again after this long.
+const LOOK_PERIOD: Duration = Duration::from_secs(120);
+
+/// How it is known that a fence covers the candidate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cover {
+    Declared,
+    /// The work may well do without the API server, so being locked out does not fail it.
+    Found,
+}
+
+pub(super) fn declared(api: LeaseApi, elector: Handle) -> Hook {
+    hook(api, elector, Cover::Declared)
+}
+
+/// It costs a handover nothing, until the candidate has found a fence while it stood by.
+pub(super) fn once_found(api: LeaseApi, elector: Handle, snapshot: watch::Receiver<Snapshot>) -> Hook {
+    let (found, mut until_stopped) = (CancellationToken::new(), snapshot.clone());
+    let mut hook = hook(api.clone(), elector.clone(), Cover::Found);
+    hook.dormant_until = Some(found.clone());
+    elector.spawn(async move {
+        tokio::select! {
+            _ = until_stopped.wait_for(|it| it.reason == Reason::Stopped) => {}
+            () = find(api, snapshot) => found.cancel(),
+        }
+    });
+    hook
+}
+
+/// Resolves once this Lease's fence objects to a standby's write. One that only warns is about to be enforced.
+async fn find(api: LeaseApi, mut snapshot: watch::Receiver<Snapshot>) {
+    let mut pause = LONGEST_SILENCE;
+    loop {
+        let _ = snapshot.wait_for(|it| it.holder.is_some() && it.term().is_none() && !it.shutting_down).await;
+        pause = match timeout(LONGEST_SILENCE, api.ask_fence()).await {
+            Ok(Ok(Some(objection))) if objection.is_about(api.lease()) => return,
+            Ok(Ok(_) | Err(Failure { reason: Reason::Forbidden, .. })) => LOOK_PERIOD,
+            Ok(Err(_)) | Err(_) => LOOK_PERIOD.min(pause * 2),
+        };
+        sleep(pause).await;
+    }
+}
 
 /// It asks from `elector`, whose connection is warm from winning the Lease.
-pub(super) fn hook(api: LeaseApi, elector: Handle) -> Hook {
+fn hook(api: LeaseApi, elector: Handle, cover: Cover) -> Hook {
     // The wait has limits of its own, and they name the cause.
     Hook::before_work("fence", Duration::MAX, move |term| {
-        let waiting = AbortOnDropHandle::new(elector.spawn(enter(api.clone(), term)));
+        let waiting = AbortOnDropHandle::new(elector.spawn(enter(api.clone(), term, cover)));
         async move { Ok(waiting.await??) }
     })
 }
 
-async fn enter(api: LeaseApi, term: Term) -> Result<(), Lockout> {
+async fn enter(api: LeaseApi, term: Term, cover: Cover) -> Result<(), Lockout> {
     let supervisor = &term.state().supervisor;
     let (me, telemetry) = (supervisor.identity.clone(), supervisor.telemetry.clone());
     match lockout(&api, &me).await {
         Ok(None) => {}
         Ok(Some(lockout)) => {
             report(&telemetry, lockout);
-            return Err(lockout);
+            if cover == Cover::Declared {
+                return Err(lockout);
+            }
         }
         // The question only spares the work a refusal, which is not worth a term.
         Err(Failure { reason, message, .. }) => {

@@ -1,7 +1,8 @@
 //! Feeds the router of a Service that follows the leader, and makes its calls. It decides nothing.
 
-use std::{env, future::pending, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, future::pending, net::IpAddr, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -10,19 +11,24 @@ use tokio::{
 use super::{Lease, Snapshot};
 use crate::{
     ConfigError, Reason,
-    api::LeaseApi,
+    api::{LeaseApi, pod},
     error::Invalid,
-    names::{host_name, is_domain, is_service_name, pod_addresses},
+    names::{is_domain, is_service_name, pod_addresses},
     proto::{
-        Failure, Identity, Instant, Timings, Version,
-        route::{Answer, Attempt, Lead, News, Next, Object, Router, Settings, Stage, Standing},
+        Failure, Identity, Input, Instant, Timings, Version,
+        route::{Answer, Attempt, Call, Lead, News, Next, Object, Router, Settings, Stage, Standing},
     },
     runtime::Clock,
     telemetry::Entry,
     term::TermState,
 };
 
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+const USUAL_PATIENCE: Duration = Duration::from_secs(3);
+/// The API server gives a request up after this long.
+const LONGEST_CALL: Duration = Duration::from_secs(60);
+
+/// How long a call is waited for: twice what the last of its kind took, if that was slow, as behind a webhook.
+type Patience = BTreeMap<Attempt, Duration>;
 
 /// A Service, and what the environment says of this pod.
 pub(super) struct Destination {
@@ -32,18 +38,15 @@ pub(super) struct Destination {
 }
 
 impl Destination {
-    pub fn new(service: &str, namespace: &str) -> Result<Self, ConfigError> {
+    pub fn new(service: &str, namespace: &str, config: Option<&kube::Config>) -> Result<Self, ConfigError> {
         if !is_service_name(service) {
             return Err(ConfigError(Invalid::ServiceName(service.to_owned())));
         }
-        let variable =
-            |name| Some(env::var_os(name)?.to_string_lossy().into_owned()).filter(|it| !it.is_empty());
         // A pod of our name in another namespace is somebody else.
-        let is_at_home = variable("POD_NAMESPACE").is_none_or(|own| own == namespace);
-        let pod = variable("POD_NAME").unwrap_or_else(host_name);
+        let at_home = config.filter(|config| pod::own_namespace(config).is_none_or(|own| own == namespace));
         Ok(Self {
             service: service.to_owned(),
-            pod: Some(pod).filter(|pod| is_at_home && is_domain(pod)),
+            pod: at_home.and_then(|config| pod::own_name(Some(config))).filter(|pod| is_domain(pod)),
             addresses: pod_addresses()?,
         })
     }
@@ -68,21 +71,32 @@ impl Route {
             identity,
         });
         let mut snapshot = self.lease.snapshot.subscribe();
+        let (mut patience, mut routed) = (Patience::new(), None);
         while snapshot.borrow_and_update().reason != Reason::Stopped {
             let standing = self.standing();
             let known = standing.term.map(|term| (term.token, term.stage));
             let next = router.next(self.clock.instant(), &standing);
+            let reached = router.reached(&standing);
+            if std::mem::replace(&mut routed, reached) != reached {
+                self.lease.tell(Input::Routed(reached.is_some()));
+            }
             tokio::select! {
                 biased;
                 // No read that hangs may hold up the write of a handover.
                 () = route_changes(self.lease.snapshot.subscribe(), known) => {}
-                () = self.perform(next, &mut router, &mut snapshot) => {}
+                () = self.perform(next, &mut router, &mut patience, &mut snapshot) => {}
             }
             router.take_news().into_iter().for_each(|news| self.log(news));
         }
     }
 
-    async fn perform(&self, next: Next, router: &mut Router, snapshot: &mut watch::Receiver<Snapshot>) {
+    async fn perform(
+        &self,
+        next: Next,
+        router: &mut Router,
+        patience: &mut Patience,
+        snapshot: &mut watch::Receiver<Snapshot>,
+    ) {
         match next {
             Next::Wait(until) => {
                 let expires_in =
@@ -94,15 +108,27 @@ impl Route {
                 }
             }
             Next::Send(call) => {
-                let Destination { service, pod, .. } = &self.destination;
-                let calling = self.api.route(service, pod.as_deref().unwrap_or_default(), &call);
-                let silent =
-                    |_| Failure::new(Reason::ApiError, &format!("no answer within {LONGEST_SILENCE:?}"));
-                let answer = timeout(LONGEST_SILENCE, calling).await.map_err(silent).flatten();
-                let answer = answer.unwrap_or_else(Answer::Failed);
+                let answer = self.call(call.clone(), patience).await.unwrap_or_else(Answer::Failed);
                 router.on_answer(self.clock.instant(), &self.standing(), call, answer);
             }
         }
+    }
+
+    async fn call(&self, call: Call, patience: &mut Patience) -> Result<Answer, Failure> {
+        let (api, Destination { service, pod, .. }) = (self.api.clone(), &self.destination);
+        let (service, pod, attempt) = (service.clone(), pod.clone().unwrap_or_default(), call.attempt());
+        let calling = async move { timeout(LONGEST_CALL, api.route(&service, &pod, &call)).await.ok() };
+        let calling = match attempt {
+            Attempt::Read(_) => calling.left_future(),
+            // To hang up would undo a write that is only slow, and one that lands late does no harm.
+            Attempt::Write(_) => tokio::spawn(calling).map(|joined| joined.ok().flatten()).right_future(),
+        };
+        let patience = patience.entry(attempt).or_insert(USUAL_PATIENCE);
+        let (sent, limit) = (tokio::time::Instant::now(), *patience);
+        let answer = timeout(limit, calling).await.ok().flatten();
+        *patience = (sent.elapsed() * 2).clamp(USUAL_PATIENCE, LONGEST_CALL);
+        answer
+            .unwrap_or_else(|| Err(Failure::new(Reason::ApiError, &format!("no answer within {limit:.0?}"))))
     }
 
     fn standing(&self) -> Standing {
@@ -129,6 +155,11 @@ impl Route {
                 format!("no leader serves: emptied the EndpointSlice {}", family.slice_of(service)),
             ),
             News::Flawed(flaw) => trouble(flaw.to_string()),
+            News::Rivalled(rivals) => trouble(rivals.to_string()),
+            News::Failed(Attempt::Read(Object::Rivals), Failure { reason: Reason::Forbidden, .. }) => trouble(
+                "cannot tell whether other EndpointSlices send its traffic to standbys: grant `list` on endpointslices"
+                    .into(),
+            ),
             News::Taken(family, manager) => trouble(format!(
                 "the EndpointSlice {} is managed by {manager:?}, and is left alone",
                 family.slice_of(service)
@@ -139,6 +170,7 @@ impl Route {
                     Attempt::Read(Object::Pod) => {
                         format!("read the pod {}", pod.as_deref().unwrap_or_default())
                     }
+                    Attempt::Read(Object::Rivals) => "list its EndpointSlices".into(),
                     Attempt::Read(Object::Lease) => "read the Lease".into(),
                     Attempt::Read(Object::Slice(it)) => {
                         format!("read the EndpointSlice {}", it.slice_of(service))

@@ -71,7 +71,8 @@ impl ReplicaBuilder {
     pub async fn start(mut self, leases: Vec<LeaseBuilder>) -> Result<Running, Error> {
         let names = leases.iter().map(LeaseBuilder::validate).collect::<Result<Vec<_>, _>>()?;
         self.validate()?;
-        let identity = unique_identity(self.identity.as_deref()).map_err(Error::Start)?;
+        let identity =
+            unique_identity(self.identity.as_deref(), self.backend.config()).map_err(Error::Start)?;
         for (builder, name) in leases.iter().zip(&names) {
             builder.lease().telemetry.start(name, identity.clone());
         }

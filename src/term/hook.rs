@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::TermState;
 use crate::{
@@ -34,6 +34,8 @@ pub struct Hook {
     pub(crate) name: Arc<str>,
     pub(crate) budget: Duration,
     pub(crate) stage: Stage,
+    /// Until this is cancelled, the hook is as good as absent.
+    pub(crate) dormant_until: Option<CancellationToken>,
     action: Action,
 }
 
@@ -87,7 +89,7 @@ impl Hook {
             };
             running.map(|result| result.unwrap_or(Ok(()))).boxed()
         });
-        Self { name: name.into().into(), budget, stage: Stage::BeforeWork, action }
+        Self { name: name.into().into(), budget, stage: Stage::BeforeWork, dormant_until: None, action }
     }
 
     /// A hook that counts as leader work: no successor starts until it has ended.
@@ -101,7 +103,7 @@ impl Hook {
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let action = Arc::new(move |state: &Arc<TermState>| action(Ending::of(state)).boxed());
-        Self { name: name.into().into(), budget, stage: Stage::BeforeRelease, action }
+        Self { name: name.into().into(), budget, stage: Stage::BeforeRelease, dormant_until: None, action }
     }
 
     /// A hook that runs while the successor may be working already, and so adds nothing to the gap.

@@ -182,7 +182,8 @@ impl Supervisor {
     }
 
     fn hooks_of(&self, stage: Stage) -> impl Iterator<Item = &Hook> {
-        self.hooks.iter().filter(move |hook| hook.stage == stage)
+        let is_awake = |hook: &&Hook| hook.dormant_until.as_ref().is_none_or(|it| it.is_cancelled());
+        self.hooks.iter().filter(move |hook| hook.stage == stage).filter(is_awake)
     }
 }
 

@@ -1,6 +1,7 @@
 //! `check`: which permissions a candidate lacks, and the Role that grants them.
 
 mod fence;
+mod reach;
 mod service;
 
 use std::process::ExitCode;
@@ -160,6 +161,9 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     if missing.is_empty() {
         if let Some(missing) = missing_for_service {
             bail!(missing);
+        }
+        if let Some(service) = &args.service {
+            reach::check(&leases, &asker, service).await?;
         }
         fence::check(&leases, &asker, &args.name, impersonated).await?;
         return Ok(ExitCode::SUCCESS);

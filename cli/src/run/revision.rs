@@ -25,7 +25,7 @@ pub struct Flags {
 
 impl Flags {
     pub fn on_trial(&self) -> Option<String> {
-        let from_name = || hash_in(&internals::pod_name()).map(str::to_owned);
+        let from_name = || hash_in(&internals::pod_name(None)).map(str::to_owned);
         self.template_hash.clone().or_else(from_name).or_else(|| self.revision.clone())
     }
 }

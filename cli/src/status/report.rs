@@ -100,6 +100,7 @@ fn words(verdict: Verdict) -> (&'static str, &'static str) {
     match verdict {
         Verdict::Healthy => ("healthy", "healthy"),
         Verdict::Starting => ("starting", "starting"),
+        Verdict::Unrouted => ("unrouted", "unrouted"),
         Verdict::Draining => ("draining", "draining"),
         Verdict::Released => ("released", "released"),
         Verdict::NeverHeld => ("never held", "never_held"),
@@ -115,6 +116,7 @@ fn message(verdict: Verdict, holder: &str) -> String {
     match verdict {
         Verdict::Healthy => format!("{holder} leads and renews on time"),
         Verdict::Starting => format!("{holder} leads, and its program is still starting"),
+        Verdict::Unrouted => format!("{holder} leads, and its Service does not reach it"),
         Verdict::Draining => format!("{holder} is stopping its work, and then releases"),
         Verdict::Released => "the Lease is released, and no candidate has taken it".into(),
         Verdict::NeverHeld => "the Lease exists, but nobody has ever held it".into(),
@@ -141,6 +143,9 @@ fn remedy(verdict: Verdict, lease: &str) -> Option<String> {
     Some(match verdict {
         Verdict::Healthy => return None,
         Verdict::Starting => "wait; the holder's start timeout bounds this".into(),
+        Verdict::Unrouted => {
+            "if it lasts, look in the holder's log for service_trouble or command_unready".into()
+        }
         Verdict::Draining => "wait; the holder's drain timeout bounds this".into(),
         Verdict::Released | Verdict::NeverHeld | Verdict::Absent => {
             format!(

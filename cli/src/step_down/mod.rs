@@ -64,7 +64,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         let report =
             Report::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
         ensure!(
-            matches!(verdict, Verdict::Healthy | Verdict::Starting | Verdict::Flapping),
+            matches!(verdict, Verdict::Healthy | Verdict::Starting | Verdict::Unrouted | Verdict::Flapping),
             "that pod holds the Lease already, but {}",
             report.message
         );

@@ -1,7 +1,9 @@
 //! The policy that `fence` prints, and how `run`, the library and `check` get on with it.
 
 use kube_handover::{Election, FenceError, Reason};
-use kube_handover_lab::{Cluster, Fault, Proxy, Requests, command, eventually, in_time};
+use kube_handover_lab::{
+    Cluster, Fault, Judge, Namespace, Process, Proxy, Requests, Work, command, eventually, in_time,
+};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -75,7 +77,7 @@ async fn names_that_look_like_values_stay_names_and_the_account_may_live_elsewhe
 }
 
 #[tokio::test]
-async fn run_asks_once_with_the_flag_and_never_without_whatever_is_installed() {
+async fn a_first_leader_asks_once_with_the_flag_and_never_without_whatever_is_installed() {
     let account = account().await;
     let pod = account.pod("a").await;
     let mut on_the_claims_connection = 0;
@@ -98,6 +100,62 @@ async fn run_asks_once_with_the_flag_and_never_without_whatever_is_installed() {
     }
     // Not each time: a slow machine makes a candidate open further connections.
     assert!(on_the_claims_connection > 0);
+}
+
+/// It has asked for a fence while another held the Lease, which is now free.
+async fn former_standby(account: &Account, proxy: &Proxy, lease: &str, identity: &str) -> Process {
+    account.namespace.patch_lease(lease, held_by("other", 180)).await;
+    let args = format!("run --lease={lease} --identity={identity} {LONG_LEASE} -- echo working");
+    let standby = Process::spawn(&mut handover(proxy.access(), &args));
+    let answered = async || proxy.log(dry_runs()).iter().any(|it| it.status.is_some()).then_some(());
+    eventually("the standby asks for a fence", answered).await;
+    standby
+}
+
+#[tokio::test]
+async fn a_standby_finds_its_fence_and_only_then_waits_for_it_without_the_flag() {
+    let account = account().await;
+    let pod = account.pod("a").await;
+    for lease in [LEASE, "unfenced"] {
+        account.namespace.create_lease(lease, json!({ "spec": {} })).await;
+    }
+    for (fence, lease, identity, is_found, lockouts) in [
+        (None, LEASE, "a", false, 0),
+        (Some(""), LEASE, "a", true, 0),
+        (Some("--enforce"), LEASE, "a", true, 0),
+        (Some("--enforce"), LEASE, "not-a-pod", true, 1),
+        (Some("--enforce"), "unfenced", "a", false, 0),
+    ] {
+        if let Some(flags) = fence {
+            account.install(flags).await;
+        }
+        let proxy = Proxy::start_plain(&pod);
+        let mut standby = former_standby(&account, &proxy, lease, identity).await;
+        let lag = proxy.inject(dry_runs().times(3), Fault::Impostor(403, LAG));
+        exits(0, &mut handover(account.namespace.admin(), &format!("step-down {lease} --force --timeout=0")))
+            .await;
+        assert!(standby.exited().await.success());
+        let (asked, case) = (proxy.log(dry_runs()), format!("{fence:?} {lease} {identity}"));
+        assert_eq!(
+            (lag.hits(), standby.count("fenced_out")),
+            (if is_found { 3 } else { 0 }, lockouts),
+            "{case}"
+        );
+        assert!(asked.last().unwrap().at < standby.line("working").await.at, "{case}");
+    }
+}
+
+#[tokio::test]
+async fn a_standbys_question_that_hangs_holds_up_no_handover() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let proxy = Proxy::start_plain(namespace.admin());
+    let hanging = proxy.inject(dry_runs(), Fault::Hang);
+    let mut first = leader(namespace.admin(), &judge, Work::Prompt, "").await;
+    let second = standby(proxy.access(), &judge, "").await;
+    hanging.struck(1).await;
+    assert!(first.terminate().await.success());
+    judge.started(2).await;
+    assert_eq!(second.count("fence"), 0);
 }
 
 #[tokio::test]

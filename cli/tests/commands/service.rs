@@ -12,7 +12,7 @@ use kube_handover_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{fenced::Account, support::*};
 
 const SLICE: &str = "worker-ipv4";
 
@@ -338,6 +338,114 @@ async fn a_write_that_is_refused_throttled_or_unanswered_is_made_again() {
     let leader = candidate(proxy.access(), "a", "10.1.0.1", "");
     site.reaches("10.1.0.1").await;
     assert_eq!(leader.count("became leader"), 1);
+}
+
+#[tokio::test]
+async fn the_route_moves_although_each_call_takes_longer_than_usual() {
+    let slow = Fault::Delay(Duration::from_millis(3200));
+    let moves = async |calls: Requests| {
+        let site = Site::new().await;
+        let mut first = candidate(site.0.admin(), "a", "10.1.0.1", "");
+        site.reaches("10.1.0.1").await;
+        let proxy = Proxy::start_plain(site.0.admin());
+        proxy.inject(calls, slow);
+        let second = candidate(proxy.access(), "b", "10.1.0.2", "");
+        second.line("held_by_other").await;
+        assert!(first.terminate().await.success());
+        site.reaches("10.1.0.2").await;
+        second.line("service_routed").await;
+    };
+    tokio::join!(moves(slice_writes()), moves(Requests::reads().path(SLICE)));
+}
+
+#[tokio::test]
+async fn a_leader_without_its_route_is_not_healthy() {
+    let site = Site::new().await;
+    let proxy = Proxy::start_plain(site.0.admin());
+    let refusing = proxy.inject(slice_writes(), Fault::Refuse(500));
+    let leader = candidate_for(LEASE, proxy.access(), "a", "10.1.0.1", "");
+    let wait = |timeout: &str| handover(site.0.admin(), &format!("wait {LEASE} --timeout={timeout}"));
+    leader.line("cannot write").await;
+    assert_eq!(status(&site.0).await["reason"], "unrouted");
+    fails_with(&mut wait("2s"), &["its Service does not reach it"]).await;
+
+    refusing.heal();
+    exits(0, &mut wait("5m")).await;
+    assert_eq!(site.slice(SLICE).await["endpoints"][0]["addresses"][0], "10.1.0.1");
+    site.api("Service").delete("worker", &Default::default()).await.unwrap();
+    eventually("it says so", async || (status(&site.0).await["reason"] == "unrouted").then_some(())).await;
+    assert_eq!(leader.count("became leader"), 1);
+}
+
+#[tokio::test]
+async fn slices_that_a_selector_has_left_behind_are_named_with_a_remedy_that_works() {
+    let site = Site(Namespace::new().await);
+    site.service(json!({ "selector": { "app": "worker" } })).await;
+    for (name, service, ready) in
+        [("old-1", "worker", true), ("old-2", "worker", false), ("old-3", "web", true)]
+    {
+        let labels = json!({
+            "kubernetes.io/service-name": service,
+            "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io",
+        });
+        let slice = json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+            "metadata": { "name": name, "labels": labels },
+            "endpoints": [{ "addresses": ["10.1.0.9"], "conditions": { "ready": ready } }],
+        });
+        site.kubectl("create --validate=false -f -", &slice.to_string()).await;
+    }
+    let check = || handover(site.0.admin(), "check worker --service=worker");
+    fails_with(&mut check(), &["it has a selector", "kube-handover/leader-only"]).await;
+    site.patch("Service", "worker", json!({ "spec": { "selector": null } })).await;
+
+    let leader = candidate(site.0.admin(), "a", "10.1.0.1", "");
+    site.reaches("10.1.0.1").await;
+    let remedy =
+        format!("delete -n {} --ignore-not-found endpoints/worker endpointslice/old-1", site.0.name());
+    let quoted = format!("`kubectl {remedy}`");
+    assert_contains(&leader.line("other EndpointSlices").await.text, &["service_trouble", &quoted]);
+    fails_with(&mut check(), &["service_trouble", &quoted]).await;
+    site.kubectl(&remedy, "").await;
+    exits(0, &mut check()).await;
+}
+
+#[tokio::test]
+async fn the_token_names_the_pod_and_a_namesake_in_the_leases_namespace_gets_no_route() {
+    let (home, elsewhere) = (Site::new().await, Site::new().await);
+    let account = Account { user: home.0.user(&[]).await, namespace: home.0.clone() };
+    let access = account.pod("a").await;
+    home.report_addresses("a", &["10.1.0.1"]).await;
+    elsewhere.pod("a").await;
+    elsewhere.report_addresses("a", &["10.9.9.9"]).await;
+    let subject = format!("{}:{}", home.0.name(), account.user.name());
+    for site in [&home, &elsewhere] {
+        site.kubectl(
+            &format!("create rolebinding all --clusterrole=cluster-admin --serviceaccount={subject}"),
+            "",
+        )
+        .await;
+        passes_check(&access.in_namespace(site.0.name())).await;
+    }
+    let run = |site: &Site| {
+        handover(&access, &format!("run -n {} --lease=worker --service=worker -- sleep 600", site.0.name()))
+    };
+    let _at_home = Process::spawn(&mut run(&home));
+    home.reaches("10.1.0.1").await;
+    home.0.held_by("worker", "a_").await;
+
+    let abroad = Process::spawn(run(&elsewhere).env("POD_NAME", "a"));
+    abroad.line("no address of this pod").await;
+    assert_eq!(elsewhere.slice(SLICE).await, Value::Null);
+}
+
+#[tokio::test]
+async fn no_pod_is_looked_up_by_the_host_name() {
+    let site = Site::new().await;
+    let proxy = Proxy::start_plain(site.0.admin());
+    let leader = candidate(proxy.access(), "", "", "");
+    leader.line("no address of this pod").await;
+    assert!(proxy.log(Requests::all().path("/pods/")).is_empty());
 }
 
 #[tokio::test]

@@ -36,6 +36,8 @@ pub enum Verdict {
     Healthy,
     /// The holder renews, and its work does not serve yet.
     Starting,
+    /// The holder renews, and its Service does not reach it.
+    Unrouted,
     Draining,
     Released,
     NeverHeld,
@@ -59,7 +61,7 @@ pub struct Observation {
     server: ServerTimes,
     /// When a holder was last seen to acquire or renew.
     pulse: Option<Instant>,
-    /// The first of this term's pulses that showed it neither starting nor draining.
+    /// The first of this term's pulses that showed it neither starting, unrouted nor draining.
     healthy_since: Option<Instant>,
     /// When the last holder's work is known to have ended, or was last known to go on.
     idle_since: Option<Instant>,
@@ -107,7 +109,7 @@ impl Observation {
         if new_term || before.spec.renewed != record.spec.renewed {
             (self.pulse, self.idle_since) = (Some(now), Some(now));
             let since = self.healthy_since.filter(|_| !new_term).unwrap_or(now);
-            self.healthy_since = self.has_live_leader().then_some(since);
+            self.healthy_since = self.is_healthy().then_some(since);
         }
         new_term
     }
@@ -125,13 +127,23 @@ impl Observation {
     /// How long the present term was seen to be healthy. It counts only up to the last renewal, since a holder
     /// that has crashed leaves a healthy record behind.
     pub fn healthy_for(&self) -> Option<Duration> {
-        Some(self.pulse?.since(self.healthy_since?)).filter(|_| self.has_live_leader())
+        Some(self.pulse?.since(self.healthy_since?)).filter(|_| self.is_healthy())
     }
 
     /// Whether the holder says that its work does not serve yet.
     pub fn is_starting(&self) -> bool {
         let mark = self.record.as_ref().and_then(Record::current_mark);
         mark.is_some_and(|mark| mark.starting && mark.state == MarkState::Leading)
+    }
+
+    /// Whether the holder says that its Service does not reach it.
+    pub fn is_unrouted(&self) -> bool {
+        let mark = self.record.as_ref().and_then(Record::current_mark);
+        mark.is_some_and(|mark| mark.unrouted && mark.state == MarkState::Leading)
+    }
+
+    fn is_healthy(&self) -> bool {
+        self.has_live_leader() && !self.is_unrouted()
     }
 
     /// How long the holder has led, by its own clock as far as possible.
@@ -191,6 +203,7 @@ impl Observation {
             _ if self.is_flapping(now, record) => Verdict::Flapping,
             Tenure::Held(_) if self.is_draining() => Verdict::Draining,
             Tenure::Held(_) if self.is_starting() => Verdict::Starting,
+            Tenure::Held(_) if self.is_unrouted() => Verdict::Unrouted,
             Tenure::Held(_) => Verdict::Healthy,
             _ if record.spec.acquired.is_none()
                 && record.spec.renewed.is_none()

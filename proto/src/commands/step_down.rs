@@ -69,6 +69,7 @@ pub(super) fn bare_mark(holder: Identity, transitions: i32, state: MarkState) ->
         crashes: 0,
         ended_well: false,
         starting: false,
+        unrouted: false,
         ending: None,
     }
 }

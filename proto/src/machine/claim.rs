@@ -118,6 +118,7 @@ impl Settings {
             crashes: 0,
             ended_well: false,
             starting: false,
+            unrouted: false,
             ending: None,
         }
     }

@@ -79,6 +79,8 @@ pub struct Settings {
     pub trial: Option<Trial>,
     /// Whether it steps down when another revision wants its trial.
     pub yields_to_trials: bool,
+    /// Whether each term is unrouted until [`Input::Routed`].
+    pub reports_route: bool,
     /// For jitter.
     pub seed: u64,
 }
@@ -95,6 +97,7 @@ impl Settings {
             reports_health: false,
             trial: None,
             yields_to_trials: true,
+            reports_route: false,
             seed,
         }
     }
@@ -276,6 +279,12 @@ impl Machine {
                 }
             }
             Input::Diagnosis(text) => self.on_diagnosis(text),
+            Input::Routed(is_routed) => {
+                if let Phase::Working(term) = &mut self.phase {
+                    term.is_routed = is_routed;
+                    term.first_routed = term.first_routed.or(is_routed.then_some(step.now));
+                }
+            }
             Input::End(reason) => {
                 if reason == Reason::PreStop {
                     self.candidacy.on_prestop(step.now);

@@ -218,7 +218,7 @@ impl Machine {
             return Instant::default();
         };
         let routine = applied + self.settings.timings.retry_period;
-        match self.phase.term().map(|term| (term.ending, term.healthy_since)) {
+        match self.phase.term().map(|term| (term.ending, term.healthy_since.max(term.first_routed))) {
             Some((Some((_, since)), _)) if applied < since => routine.min(since + SHOW_DRAIN_AFTER),
             Some((None, Some(since))) if applied <= since => routine.min(since + SHOW_HEALTH_AFTER),
             _ => routine,
@@ -280,6 +280,7 @@ impl Machine {
             crashes: self.takeover.crashes,
             ended_well: claim.ended_well,
             starting: self.settings.reports_health && term.is_none_or(|term| term.healthy_since.is_none()),
+            unrouted: self.settings.reports_route && term.is_none_or(|term| !term.is_routed),
             ..mark
         };
         Some(claim.write(step, base, mark, &self.settings))

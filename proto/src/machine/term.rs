@@ -55,6 +55,9 @@ pub(super) struct Term {
     pub valid_until: Instant,
     /// When the work said that it serves, if it is work that says so.
     pub healthy_since: Option<Instant>,
+    /// Whether its Service reaches it, and when it first did.
+    pub is_routed: bool,
+    pub first_routed: Option<Instant>,
     /// Why and when the work was first asked to stop.
     pub ending: Option<(Reason, Instant)>,
     /// A second signal has come.
@@ -73,6 +76,8 @@ impl Term {
             began,
             valid_until,
             healthy_since: None,
+            is_routed: false,
+            first_routed: None,
             ending: None,
             hurried: false,
             disturbed: false,

@@ -80,6 +80,9 @@ pub struct Mark {
     /// The work has begun, and does not serve yet. A field and no state, so that earlier releases read the term as leading.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub starting: bool,
+    /// The Service that should follow the leader does not reach it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unrouted: bool,
     /// Only on a release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,

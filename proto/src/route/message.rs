@@ -4,7 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use serde_json::Value;
 
-use super::{Family, Flaw};
+use super::{Family, Flaw, Rivals};
 use crate::{Failure, Identity, Instant, Version};
 
 #[derive(Clone, Debug)]
@@ -51,6 +51,8 @@ pub enum Object {
     Pod,
     Lease,
     Slice(Family),
+    /// The list of all the Service's slices.
+    Rivals,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +62,15 @@ pub enum Call {
     Create(Family, Value),
     /// A merge patch.
     Patch(Family, Value),
+}
+
+impl Call {
+    pub fn attempt(&self) -> Attempt {
+        match self {
+            Self::Get(object) => Attempt::Read(*object),
+            Self::Create(family, _) | Self::Patch(family, _) => Attempt::Write(*family),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -83,6 +94,7 @@ pub enum News {
     Routed(Family, IpAddr),
     Emptied(Family),
     Flawed(Flaw),
+    Rivalled(Rivals),
     /// The slice of our name is managed by this other controller.
     Taken(Family, String),
     Failed(Attempt, Failure),

@@ -6,6 +6,7 @@
 
 mod message;
 mod objects;
+mod rivals;
 mod slice;
 
 use std::{
@@ -18,6 +19,7 @@ use serde_json::Value;
 pub use self::{
     message::*,
     objects::{Family, Flaw, LEADER_ONLY, Service},
+    rivals::Rivals,
     slice::{MANAGED_BY, MANAGER},
 };
 use self::{objects::Place, slice::Slice};
@@ -28,7 +30,7 @@ use crate::{Identity, Instant, Reason, Record, Version, machine::doubled};
 pub const GRACE: Duration = Duration::from_secs(3);
 /// After a change of leader, by when the new one has usually written. The pauses double from here.
 const FIRST_LOOK: Duration = Duration::from_millis(200);
-/// For a standby that has seen the leader's write, and needs only its version.
+/// For a standby, which needs only the slice's version, and for the leader's list of rivals.
 const RAREST_LOOK: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 
@@ -46,6 +48,8 @@ struct Slot {
     /// Writes in a row.
     failures: u32,
     retry_at: Instant,
+    /// One has failed, and may have been applied all the same.
+    in_doubt: bool,
 }
 
 /// What makes a candidate look again soon: the holder, whether it has expired, and our own term.
@@ -65,6 +69,9 @@ pub struct Router {
     /// Since the outline changed.
     looks: u32,
     throttled_until: Instant,
+    /// When the rivals were last listed, and the Service's version then.
+    listed: Option<(Instant, Value)>,
+    told_rivals: Option<Rivals>,
     told_flaw: Option<Flaw>,
     told_failures: BTreeMap<Attempt, Reason>,
     news: Vec<News>,
@@ -82,6 +89,8 @@ impl Router {
             last_look: None,
             looks: 0,
             throttled_until: Instant::default(),
+            listed: None,
+            told_rivals: None,
             told_flaw: None,
             told_failures: BTreeMap::new(),
             news: Vec::new(),
@@ -92,13 +101,26 @@ impl Router {
         std::mem::take(&mut self.news)
     }
 
+    /// Our own term, if the Service is known to reach it in each family in which it has an address.
+    pub fn reached(&self, standing: &Standing) -> Option<Version> {
+        let token = standing.term?.token;
+        let mut families = self.steerable()?.families();
+        families.retain(|family| self.place.address(*family).is_some());
+        let is_reached = |family| {
+            let seen = self.slots.get(family).map(|slot| &slot.seen);
+            matches!(seen, Some(Seen::Present(slice)) if slice.token() == Some(token) && !slice.is_empty())
+        };
+        (!families.is_empty() && families.iter().all(is_reached)).then_some(token)
+    }
+
     /// `standing` must be no older than the last answer.
     pub fn next(&mut self, now: Instant, standing: &Standing) -> Next {
         self.follow(now, standing);
         if now < self.throttled_until {
             return Next::Wait(self.throttled_until);
         }
-        let look_at = self.last_look.map_or(now, |last| last + self.pause(standing));
+        let look_at =
+            self.last_look.map_or(now, |last| last + doubled(FIRST_LOOK, self.looks, self.longest_pause()));
         let mut wake = look_at;
         for (family, slot) in &self.slots {
             match self.duty(*family, slot, standing) {
@@ -115,10 +137,7 @@ impl Router {
     }
 
     pub fn on_answer(&mut self, now: Instant, standing: &Standing, call: Call, answer: Answer) {
-        let attempt = match call {
-            Call::Get(object) => Attempt::Read(object),
-            Call::Create(family, _) | Call::Patch(family, _) => Attempt::Write(family),
-        };
+        let attempt = call.attempt();
         if let Answer::Failed(failure) = &answer {
             self.throttled_until = now + failure.retry_after.unwrap_or_default().min(RAREST_LOOK);
             if self.told_failures.insert(attempt, failure.reason) != Some(failure.reason) {
@@ -138,8 +157,10 @@ impl Router {
         let term = standing.term.map(|term| (term.token, term.stage));
         let outline = (standing.holder.clone(), standing.expired.is_some(), term);
         if self.outline != outline {
+            // What a standby knows can be old, and only a write would show that.
+            let is_blind = term.is_some() && self.outline.2.is_none() && !self.can_write();
             (self.outline, self.looks) = (outline, 0);
-            self.last_look = self.last_look.map(|_| now);
+            self.last_look = self.last_look.filter(|_| !is_blind).map(|_| now);
             self.slots.values_mut().for_each(|slot| (slot.failures, slot.retry_at) = (0, now));
         }
         let holder = standing.holder.as_ref().filter(|_| standing.expired.is_none());
@@ -150,20 +171,31 @@ impl Router {
         }
     }
 
-    /// From one look to the next.
-    fn pause(&self, standing: &Standing) -> Duration {
-        let holder = standing.holder.as_ref().map(Identity::as_str);
-        let is_routed =
-            |slot: &Slot| matches!(&slot.seen, Seen::Present(it) if !it.is_empty() && it.holder() == holder);
-        let calm = standing.term.is_none() && self.told_flaw.is_none() && self.slots.values().any(is_routed);
-        doubled(FIRST_LOOK, self.looks, if calm { RAREST_LOOK } else { self.settings.retry_period })
+    fn steerable(&self) -> Option<&Service> {
+        self.service.as_ref().filter(|service| service.flaw().is_none())
+    }
+
+    fn can_write(&self) -> bool {
+        let has_address = |family| self.place.address(family).is_some();
+        self.steerable().is_some_and(|service| service.families().into_iter().any(has_address))
+            && self.slots.values().all(|slot| !matches!(slot.seen, Seen::Nothing))
+    }
+
+    /// Between two looks, or two tries of a write. The route is the leader's business, so standbys stay alert only
+    /// while nobody leads and there is a slice that they could have to empty.
+    fn longest_pause(&self) -> Duration {
+        let (holder, has_expired, term) = &self.outline;
+        let keeps_watch = (holder.is_none() || *has_expired)
+            && self.steerable().is_some()
+            && self.slots.values().any(|slot| !matches!(slot.seen, Seen::Absent))
+            && !self.told_failures.values().any(|reason| *reason == Reason::Forbidden);
+        if term.is_some() || keeps_watch { self.settings.retry_period } else { RAREST_LOOK }
     }
 
     /// What has to be done about one slice, and from when.
     fn duty(&self, family: Family, slot: &Slot, standing: &Standing) -> Option<(Instant, Call)> {
         let (at_once, Settings { service: name, identity, .. }) = (Instant::default(), &self.settings);
-        let service =
-            self.service.as_ref().filter(|it| it.flaw().is_none() && it.families().contains(&family));
+        let service = self.steerable().filter(|it| it.families().contains(&family));
         let term = standing.term.filter(|term| term.stage != Stage::Draining);
         let wanted = service.zip(term).and_then(|(service, term)| {
             Some((service, term, slice::routed(name, service, &self.place, family, (identity, term.token))?))
@@ -204,10 +236,10 @@ impl Router {
             Answer::NotFound => None,
             Answer::Conflict | Answer::Failed(_) => {
                 match object {
-                    Object::Service => self.plan_reads(),
+                    Object::Service => self.plan_reads(now),
                     Object::Pod => self.tell_flaw(),
                     Object::Lease => self.on_lease(now, standing, None),
-                    Object::Slice(_) => {}
+                    Object::Slice(_) | Object::Rivals => {}
                 }
                 return;
             }
@@ -218,7 +250,7 @@ impl Router {
                 for family in self.service.iter().flat_map(Service::families) {
                     self.slots.entry(family).or_default();
                 }
-                self.plan_reads();
+                self.plan_reads(now);
                 if self.service.is_none() || !self.unread.contains(&Object::Pod) {
                     self.tell(self.service.as_ref().map_or(Some(Flaw::Missing), |it| self.flaw(it)));
                 }
@@ -231,25 +263,47 @@ impl Router {
                 let record = found.map_or(Ok(Record::default()), Record::from_stored_json);
                 self.on_lease(now, standing, record.ok());
             }
-            Object::Slice(family) => self.on_slice(now, family, found),
+            Object::Slice(family) => self.on_slice(now, standing, family, found),
+            Object::Rivals => {
+                let rivals = found.and_then(|list| Rivals::among(&self.settings.service, &list));
+                if std::mem::replace(&mut self.told_rivals, rivals.clone()) != rivals {
+                    self.news.extend(rivals.map(News::Rivalled));
+                }
+            }
         }
     }
 
     /// The pod comes before the slices, so that a first write has all that it needs.
-    fn plan_reads(&mut self) {
+    fn plan_reads(&mut self, now: Instant) {
         // A new sandbox gives the same pod another address, which its status can show only after we have read it.
         let is_wanted = !self.place.is_complete() || self.outline.2.is_some();
         let pod = (self.settings.has_pod && is_wanted).then_some(Object::Pod);
         self.unread.extend(pod.into_iter().chain(self.slots.keys().copied().map(Object::Slice)));
+
+        let serves = matches!(self.outline.2, Some((_, Stage::Serving)));
+        let Some(version) =
+            self.steerable().filter(|_| serves).map(|it| &it.0["metadata"]["resourceVersion"])
+        else {
+            return;
+        };
+        if self.listed.as_ref().is_none_or(|(at, listed)| listed != version || *at + RAREST_LOOK <= now) {
+            self.listed = Some((now, version.clone()));
+            self.unread.push_back(Object::Rivals);
+        }
     }
 
-    fn on_slice(&mut self, now: Instant, family: Family, found: Option<Value>) {
-        let seen = &mut self.slots.entry(family).or_default().seen;
-        let Some(slice) = found.map(|json| Slice::new(json, now)) else { return *seen = Seen::Absent };
-        if !matches!(seen, Seen::Present(old) if old.version() == slice.version()) {
-            self.news.extend(slice.stranger().map(|manager| News::Taken(family, manager.to_owned())));
-            *seen = Seen::Present(slice);
+    fn on_slice(&mut self, now: Instant, standing: &Standing, family: Family, found: Option<Value>) {
+        let slot = self.slots.entry(family).or_default();
+        let Some(slice) = found.map(|json| Slice::new(json, now)) else { return slot.seen = Seen::Absent };
+        if matches!(&slot.seen, Seen::Present(old) if old.version() == slice.version()) {
+            return;
         }
+        self.news.extend(slice.stranger().map(|manager| News::Taken(family, manager.to_owned())));
+        let is_ours = standing.term.is_some_and(|term| slice.token() == Some(term.token));
+        if let Some(address) = slice.address().filter(|_| is_ours && std::mem::take(&mut slot.in_doubt)) {
+            self.news.push(News::Routed(family, address));
+        }
+        slot.seen = Seen::Present(slice);
     }
 
     /// `lease` was read after each slice that we know. It is `None` if it could not be.
@@ -265,23 +319,24 @@ impl Router {
     }
 
     fn on_written(&mut self, now: Instant, family: Family, patch: Option<Value>, answer: Answer) {
+        let longest_pause = self.longest_pause();
         let slot = self.slots.entry(family).or_default();
         match (answer, patch) {
             (Answer::Found(json), None) => slot.seen = Seen::Present(Slice::new(json, now)),
             (Answer::Found(json), Some(mut content)) => {
                 content["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
-                let address = content["endpoints"][0]["addresses"][0].as_str().and_then(|it| it.parse().ok());
-                self.news
-                    .push(address.map_or(News::Emptied(family), |address| News::Routed(family, address)));
                 let mut slice = Slice::new(json, now);
+                self.news.push(slice.address().map_or(News::Emptied(family), |it| News::Routed(family, it)));
                 slice.made_from = Some(content);
                 *slot = Slot { seen: Seen::Present(slice), ..Slot::default() };
             }
             (refusal, _) => {
-                let pause = |times| doubled(FIRST_RETRY, times, self.settings.retry_period);
+                let pause = |times| doubled(FIRST_RETRY, times, longest_pause);
                 slot.retry_at = now + slot.failures.checked_sub(1).map_or(Duration::ZERO, pause);
                 slot.failures = slot.failures.saturating_add(1);
-                if !matches!(refusal, Answer::Failed(_)) {
+                if matches!(refusal, Answer::Failed(_)) {
+                    slot.in_doubt = true;
+                } else {
                     slot.seen = Seen::Nothing;
                     self.unread.push_front(Object::Slice(family));
                 }

@@ -41,11 +41,15 @@ impl fmt::Display for Family {
 pub enum Flaw {
     #[error("it does not exist")]
     Missing,
-    #[error("it has a selector, and so reaches every pod that is ready: create it without one")]
+    #[error(
+        "it has a selector, and so reaches every pod that is ready: add the label {LEADER_ONLY} to the selector"
+    )]
     Selector,
     #[error("it is of the type ExternalName, which has no endpoints")]
     ExternalName,
-    #[error("no address of this pod in the Service's IP families is known: set POD_IP, or POD_NAME")]
+    #[error(
+        "no address of this pod in the Service's IP families is known: set POD_IP, or POD_NAME for a pod in the Lease's namespace"
+    )]
     NoAddress,
     #[error("its target port {0:?} is left out, since no container port of that name is known in this pod")]
     UnknownPort(String),

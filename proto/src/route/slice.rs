@@ -1,5 +1,7 @@
 //! Our EndpointSlice, and the three writes that are made to it.
 
+use std::net::IpAddr;
+
 use serde_json::{Value, json};
 
 use super::objects::{Family, Place, Service, items};
@@ -8,7 +10,7 @@ use crate::{Identity, Instant, Version};
 /// The value of the label `endpointslice.kubernetes.io/managed-by`.
 pub const MANAGER: &str = "kube-handover";
 pub const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
+pub(super) const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const HOLDER: &str = "kube-handover/holder";
 const TOKEN: &str = "kube-handover/token";
 
@@ -37,6 +39,10 @@ impl Slice {
 
     pub fn is_empty(&self) -> bool {
         items(&self.json["endpoints"]).next().is_none()
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.json["endpoints"][0]["addresses"][0].as_str()?.parse().ok()
     }
 
     /// The controller that it belongs to, if that is not us.

@@ -110,9 +110,9 @@ impl Requests {
         Self::all().filter(Logged::is_watch)
     }
 
-    /// Every request that is not a GET, for any resource.
+    /// Every request that is neither a GET nor a dry run, for any resource.
     pub fn writes() -> Self {
-        Self::all().filter(|request| request.method != Method::GET)
+        Self::all().filter(|request| request.method != Method::GET && !request.path.contains("dryRun"))
     }
 
     /// Every write of a Lease.

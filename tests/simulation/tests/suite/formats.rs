@@ -25,6 +25,7 @@ fn leading() -> Mark {
         crashes: 0,
         ended_well: false,
         starting: false,
+        unrouted: false,
         ending: None,
     }
 }
@@ -57,6 +58,7 @@ fn the_samples_of_version_1_are_read_and_written() {
         Mark { term: Serial(0), state: MarkState::Forced, duration_seconds: 1, retry_millis: 0, ..leading() };
     is_stored_as(leading(), sample!("term-leading"));
     is_stored_as(Mark { starting: true, ..leading() }, sample!("term-starting"));
+    is_stored_as(Mark { unrouted: true, ..leading() }, sample!("term-unrouted"));
     is_stored_as(full, sample!("term-draining"));
     is_stored_as(Mark { state: MarkState::Released, ..leading() }, sample!("term-released"));
     is_stored_as(forced, sample!("term-forced"));

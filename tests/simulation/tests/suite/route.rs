@@ -48,6 +48,9 @@ struct World {
     /// The greatest token that has ever had the route.
     routed: u64,
     writes: usize,
+    calls: usize,
+    /// What every call gets in place of its answer.
+    trouble: fn(&Call) -> Option<Answer>,
     /// What a leader has sent while it was unready, with its token.
     while_unready: Vec<(Version, Call)>,
 }
@@ -85,6 +88,8 @@ impl World {
             late: Vec::new(),
             routed: 0,
             writes: 0,
+            calls: 0,
+            trouble: |_| None,
             while_unready: Vec::new(),
         }
     }
@@ -113,6 +118,10 @@ impl World {
 
     /// The API server, which also judges every write.
     fn serve(&mut self, call: &Call) -> Answer {
+        self.calls += 1;
+        if let Some(answer) = (self.trouble)(call) {
+            return answer;
+        }
         let mut slice = match (call, self.slice.clone()) {
             (Call::Get(Object::Service), _) => {
                 let ports = json!([{ "port": 80, "targetPort": 8000, "protocol": "TCP" }]);
@@ -126,6 +135,9 @@ impl World {
                 let holder =
                     self.term.map(|(leader, _)| identity(leader).as_str().to_owned()).unwrap_or_default();
                 return Answer::Found(json!({ "metadata": metadata, "spec": { "holderIdentity": holder } }));
+            }
+            (Call::Get(Object::Rivals), slice) => {
+                return Answer::Found(json!({ "items": Vec::from_iter(slice) }));
             }
             (Call::Get(_), slice) => return slice.map_or(Answer::NotFound, Answer::Found),
             (Call::Create(_, body), None) => body.clone(),
@@ -350,4 +362,53 @@ fn a_greater_token_stands_until_the_leader_has_renewed_since_seeing_it() {
     world.term.iter_mut().for_each(|(_, term)| term.renewed = world.now);
     world.calm(ms(100));
     assert!(world.reaches_the_leader());
+}
+
+#[test]
+fn standbys_back_off_whatever_keeps_the_service_from_the_leader_and_a_new_leader_looks_at_once() {
+    fn forbidden() -> Answer {
+        Answer::Failed(Failure::new(Reason::Forbidden, ""))
+    }
+    let troubles: [fn(&Call) -> Option<Answer>; 4] = [
+        |call| (*call == Call::Get(Object::Service)).then_some(Answer::NotFound),
+        |call| {
+            (*call == Call::Get(Object::Service))
+                .then(|| Answer::Found(json!({ "spec": { "selector": { "a": "b" } } })))
+        },
+        |call| (!matches!(call, Call::Get(_))).then(forbidden),
+        |_| Some(forbidden()),
+    ];
+    for (trouble, is_led) in troubles.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut world = World { trouble, ..World::new() };
+        if is_led {
+            world.lead(0);
+        }
+        world.calm(secs(60));
+        world.calls = 0;
+        for _ in 0..600 {
+            world.now = world.now + ms(100);
+            world.happen(Event::Advance(1, 9));
+        }
+        assert!(world.calls <= 4, "{} calls in a minute", world.calls);
+
+        world.trouble = |_| None;
+        world.lead(1);
+        world.happen(Event::Advance(1, 30));
+        assert!(world.reaches_the_leader());
+        assert!(world.candidates[1].router.reached(&world.standing(1)).is_some());
+    }
+}
+
+#[test]
+fn a_write_that_lands_after_it_was_given_up_is_reported_once() {
+    let mut world = World::led_by_the_first();
+    world.lead(1);
+    for event in [Event::Advance(1, 1), Event::TimeOut(1), Event::Advance(1, 1), Event::LandLate(0)] {
+        world.happen(event);
+        assert_eq!(world.candidates[1].router.reached(&world.standing(1)), None);
+    }
+    world.calm(secs(60));
+    let news = world.candidates[1].router.take_news();
+    assert_eq!(news.iter().filter(|it| **it == News::Routed(Family::V4, address(1))).count(), 1);
+    assert!(world.candidates[1].router.reached(&world.standing(1)).is_some());
 }
