@@ -240,14 +240,15 @@ mod tests {
     use clap::CommandFactory;
 
     #[test]
-    fn it_takes_every_flag_of_the_wrappers_but_a_name_that_all_pods_would_share() {
+    fn it_takes_every_flag_of_the_wrappers_but_those_that_the_pod_supplies() {
         let root = crate::Cli::command();
         let flags = |name| -> BTreeSet<_> {
             let visible = root.find_subcommand(name).unwrap().get_arguments().filter(|it| !it.is_hide_set());
             visible.filter_map(clap::Arg::get_long).collect()
         };
         for wrapper in ["run", "release-after"] {
-            assert_eq!(Vec::from_iter(&flags(wrapper) - &flags("inject")), ["identity"], "{wrapper}");
+            let missing = &flags(wrapper) - &flags("inject");
+            assert!(missing.is_subset(&["identity", "template-hash"].into()), "{wrapper}: {missing:?}");
         }
     }
 }

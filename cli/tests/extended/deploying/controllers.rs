@@ -12,12 +12,12 @@ struct Site {
 }
 
 impl Site {
-    /// Of its two nodes, the scheduler would rather fill the larger.
+    /// Of its two nodes, the scheduler would by itself put both pods on the larger.
     async fn new() -> Self {
         let cluster = Cluster::start().await;
         let namespace = cluster.namespace().await;
-        for (name, cpu) in [("large", "1000"), ("small", "300m")] {
-            let room = json!({ "cpu": cpu, "memory": "1Ti", "pods": "100" });
+        for (name, cpu, memory) in [("large", "1000", "1Ti"), ("small", "110m", "200Mi")] {
+            let room = json!({ "cpu": cpu, "memory": memory, "pods": "100" });
             let metadata = json!({ "name": name, "labels": { "kubernetes.io/hostname": name } });
             let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": { "capacity": room } });
             kubectl(&namespace, "create --validate=false -f -", &node.to_string());
