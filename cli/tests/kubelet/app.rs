@@ -97,9 +97,9 @@ impl App {
         kubectl(&self.namespace, &[verb, "-f", "-"], &output);
     }
 
-    /// Of a pod or a Job. `None` before its container has started.
-    pub fn log(&self, of: &str) -> Option<String> {
-        let output = kubectl_in(&self.namespace).args(["logs", of]).output().unwrap();
+    /// `kubectl logs`. `None` if there is no such container yet.
+    pub fn log(&self, args: &[&str]) -> Option<String> {
+        let output = kubectl_in(&self.namespace).arg("logs").args(args).output().unwrap();
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
     }
 

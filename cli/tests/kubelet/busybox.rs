@@ -14,13 +14,16 @@ fn httpd(name: &str) -> App {
 
 pub fn low_port(name: &str) -> String {
     let app = httpd(name);
-    let logs = || String::from_iter(app.pods().iter().filter_map(|pod| app.log(&pod.name_any())));
+    let logs =
+        |which| String::from_iter(app.pods().iter().filter_map(|pod| app.log(&[&pod.name_any(), which])));
     app.create(&app.deployment);
     wait_for_rollout(&app);
 
     let live = app.kubectl(&["get", "deployment", "httpd", "-o=yaml"]);
     app.inject(&live, &["--run", "--lease=httpd", IMAGE, "--no-entrypoint"], "apply");
-    app.until("the program to pass its probe", || logs().contains("command_healthy").then_some(()));
+    app.until("the program to pass its probe", || {
+        logs("--previous=false").contains("command_healthy").then_some(())
+    });
 
     // The control.
     app.kubectl(&[
@@ -29,7 +32,9 @@ pub fn low_port(name: &str) -> String {
         "httpd",
         r#"-p={"spec":{"template":{"spec":{"securityContext":{"sysctls":null}}}}}"#,
     ]);
-    app.until("the program to lose its port", || logs().contains("Permission denied").then_some(()));
+    app.until("the program to lose its port", || {
+        logs("--previous").contains("Permission denied").then_some(())
+    });
     "it listens on port 80 behind the wrapper, and not without the sysctl".into()
 }
 
@@ -59,13 +64,13 @@ pub fn jobs(name: &str) -> String {
     };
     let log_once_complete = |job| {
         app.kubectl(&["wait", job, "--for=condition=Complete", "--timeout=150s"]);
-        app.log(job).unwrap()
+        app.log(&[job]).unwrap()
     };
     start("first", "[ $$ -gt 1 ] && echo worked");
     assert!(log_once_complete("job/first").contains("worked\n"));
 
     start("long", "echo working; exec /busybox sleep 600");
-    app.until("the long job to work", || app.log("job/long").filter(|log| log.contains("working\n")));
+    app.until("the long job to work", || app.log(&["job/long"]).filter(|log| log.contains("working\n")));
     start("skipped", "echo worked");
     assert!(!log_once_complete("job/skipped").contains("worked\n"));
     app.kubectl(&["delete", "jobs", "--all", "--wait=false"]);
