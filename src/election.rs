@@ -212,7 +212,9 @@ impl Election {
 
     /// With `true`, declares that all leader work dies with this process, so that a restarted container may release
     /// the Lease for its crashed predecessor. A `kube-handover witness` in the pod does so without waiting for the
-    /// restart. It needs Linux 5.14; elsewhere it logs that it is off.
+    /// restart, if this process is its container's PID 1. Such a process becomes
+    /// [not dumpable](https://man7.org/linux/man-pages/man2/PR_SET_DUMPABLE.2const.html), and leaves no core dump.
+    /// It needs Linux 5.14; elsewhere it logs that it is off.
     ///
     /// Do not declare it if the work starts processes or remote jobs that can outlive this one.
     pub fn crash_takeover(mut self, crash_takeover: bool) -> Self {

@@ -1,17 +1,29 @@
 //! `witness` beside containers made of PID namespaces. They share the test's network, as those of one pod do.
 
-use std::process::Command;
+use std::{
+    io::IoSliceMut,
+    mem::MaybeUninit,
+    os::{
+        fd::OwnedFd,
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixStream},
+    },
+    process::Command,
+};
 
 use kube_handover_lab::{
-    Judge, Namespace, Process, Proxy, Requests, Signal, Work, command, eventually, throughout,
+    Judge, Namespace, Process, Proxy, Requests, Signal, Work, command, eventually, this_test, throughout,
 };
-use rustix::process::{Pid, kill_process};
+use rustix::{
+    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
+    process::{Pid, PidfdGetfdFlags, kill_process, pidfd_getfd},
+};
 use serde_json::{Value, json};
 
 use crate::{
     container::{Container, children},
     stage::seconds,
-    support::{LEASE, LONG_LEASE, executable, handover, standby, through},
+    support::{LEASE, LONG_LEASE, executable, handover, reported, standby, through},
 };
 
 const WATCHING: &str = "watching the holder's container";
@@ -62,10 +74,13 @@ impl Pod {
         serde_json::from_str(&annotations["kube-handover/term"]).unwrap()
     }
 
+    async fn process_key(&self) -> String {
+        self.mark().await["proof"]["process"].as_str().unwrap().to_owned()
+    }
+
     /// From then on, a restart would release.
     async fn socket_is_free(&self) {
-        let name =
-            format!("@kube-handover/alive/{}", self.mark().await["proof"]["process"].as_str().unwrap());
+        let name = format!("@kube-handover/alive/{}", self.process_key().await);
         eventually("the holder's socket is free", async || {
             (!String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap()).contains(&name))
                 .then_some(())
@@ -119,12 +134,13 @@ async fn it_releases_for_each_crash_of_a_container_that_starts_after_it() {
 }
 
 #[tokio::test]
-async fn a_child_without_the_socket_holds_it_up_until_the_container_has_ended() {
+async fn a_holder_under_an_init_hands_out_nothing_and_is_left_to_the_restart() {
     let pod = Pod::new().await;
     let under_an_init = through(&["sh", "-c", r#""$@" & exec sleep 600"#, "init"], &pod.candidate("first"));
     let holder = pod.lead(&under_an_init).await;
-    let (witness, _standby) = (pod.witness().await, pod.other_pod().await);
-    witness.process.line(WATCHING).await;
+    let witness = pod.witness().await;
+    witness.process.line("does not show its container").await;
+    assert!(UnixStream::connect_addr(&socket_of(&pod.process_key().await)).is_err());
 
     let [run] = &children(&holder.pid)[..] else { panic!("the init has one child") };
     signal(run, Signal::KILL);
@@ -133,7 +149,40 @@ async fn a_child_without_the_socket_holds_it_up_until_the_container_has_ended() 
     assert!(pod.judge.is_working());
 
     signal(&holder.pid, Signal::KILL);
-    assert_eq!(pod.workers(2).await, ["first", "second"]);
+    pod.judge.idle().await;
+    let _restarted = pod.lead(&pod.candidate("restarted")).await;
+    assert_eq!(pod.workers(2).await, ["first", "restarted"]);
+}
+
+/// The neighbour is this test again: outside the holder's container, with its user and its capabilities.
+#[tokio::test]
+async fn a_neighbour_cannot_copy_the_holders_descriptors_through_its_pidfd() {
+    const AS_IN_A_POD: [&str; 2] = ["setpriv", "--bounding-set=-sys_ptrace"];
+    if let Ok(holder) = std::env::var("HOLDER") {
+        let copied = pidfd_getfd(pidfd_of(&holder), 1, PidfdGetfdFlags::empty());
+        return println!("\ncopied {:?}", copied.map(drop).map_err(|error| error.kind()));
+    }
+    let pod = Pod::new().await;
+    let holder = pod.lead(&through(&AS_IN_A_POD, &pod.candidate("first"))).await;
+    let enter = ["nsenter", "--target", &holder.pid, "--user", "--preserve-credentials"];
+    let mut neighbour = through(&[&enter[..], &AS_IN_A_POD].concat(), &this_test());
+    let neighbour = Process::spawn(neighbour.env("HOLDER", pod.process_key().await));
+    assert_eq!(reported(&neighbour, "copied ").await, "Err(PermissionDenied)");
+}
+
+fn socket_of(holder: &str) -> SocketAddr {
+    SocketAddr::from_abstract_name(format!("kube-handover/container/{holder}")).unwrap()
+}
+
+fn pidfd_of(holder: &str) -> OwnedFd {
+    let stream = UnixStream::connect_addr(&socket_of(holder)).unwrap();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty()).unwrap();
+    let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() else {
+        panic!("no descriptors")
+    };
+    descriptors.next().unwrap()
 }
 
 #[tokio::test]

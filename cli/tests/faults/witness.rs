@@ -33,7 +33,7 @@ async fn in_a_shared_process_namespace_a_crash_is_left_to_the_restart() {
     witness.line("shareProcessNamespace").await;
     let mut a = opted_in(&stage, "a").lead().await;
     let _b = stage.candidate("b").stand_by().await;
-    witness.line("watching the holder's container").await;
+    witness.line("does not show its container").await;
     a.crash().await;
     stage.nothing_starts_for(seconds(2)).await;
 
@@ -54,7 +54,7 @@ async fn a_death_that_is_not_that_of_the_holders_container_releases_nothing() {
         serde_json::from_str(lease["metadata"]["annotations"]["kube-handover/term"].as_str().unwrap())
             .unwrap();
     // Before Linux 6.9 every pidfd has the same inode, so the test does not count on the real one to differ.
-    mark["proof"]["init"]["inode"] = json!(u64::MAX);
+    mark["proof"]["init"] = json!({ "inode": u64::MAX, "isHolder": true });
     stage.patch(json!({ "metadata": { "annotations": { "kube-handover/term": mark.to_string() } } })).await;
     let name = format!("\0kube-handover/container/{}", mark["proof"]["process"].as_str().unwrap());
     let stranger = UnixListener::bind(name).unwrap();

@@ -3,6 +3,9 @@
 //! A pidfd of a PID 1 becomes readable only when every process of its namespace is gone. Nobody outside that
 //! namespace can open one, so the holder hands it to whoever connects to an abstract socket. The other end says
 //! nothing, and trusts only a descriptor that is the one which the Lease names.
+//!
+//! A pidfd also lets a process of the same user copy descriptors, unless their owner is not dumpable. A process can
+//! declare that only for itself, so only a holder that is the PID 1 shows it.
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
@@ -23,7 +26,7 @@ use rustix::{
         RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
         SendFlags, recvmsg, sendmsg,
     },
-    process::{Pid, PidfdFlags, getpid, pidfd_open},
+    process::{DumpableBehavior, PidfdFlags, getpid, pidfd_open, set_dumpable_behavior},
 };
 use tokio::{
     io::Interest,
@@ -48,14 +51,19 @@ struct Shown {
     dismissal: UnixDatagram,
 }
 
-/// From the first call on, hands our PID 1 to whoever asks for that of `process`, which is this one.
-pub(crate) fn show_container(process: &ProcessKey) -> io::Result<Init> {
+/// From the first call on, hands this PID 1 to whoever asks for that of `process`, which is this one.
+pub(crate) fn show_container(process: &ProcessKey) -> Option<Init> {
+    getpid().is_init().then(|| show_self(process).ok())?
+}
+
+fn show_self(process: &ProcessKey) -> io::Result<Init> {
     let mut slot = lock(&SHOWN);
     if let Some(shown) = &*slot {
         return Ok(shown.init);
     }
-    let pidfd = pidfd_open(Pid::INIT, PidfdFlags::empty())?;
-    let init = Init { inode: fstat(&pidfd)?.st_ino, is_holder: getpid().is_init() };
+    let pidfd = pidfd_open(getpid(), PidfdFlags::empty())?;
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let init = Init { inode: fstat(&pidfd)?.st_ino, is_holder: true };
     let shown = Arc::new(Shown { init, pidfd, dismissal: UnixDatagram::unbound()? });
     let listener = net::UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(address(process))?)?;
     listener.set_nonblocking(true)?;
@@ -151,10 +159,12 @@ fn shows(descriptor: &impl AsFd, event: PollFlags) -> io::Result<bool> {
 
 #[cfg(test)]
 mod tests {
+    use rustix::process::Pid;
+
     use super::*;
     use crate::names::random_key;
 
-    /// Ours, with a child that has exited in the place of a PID 1 that will not.
+    /// Ours, with a child that has exited in the place of this process, which will not.
     async fn ended(process: &ProcessKey, init: Init) -> Container {
         let mut child = std::process::Command::new("true").spawn().unwrap();
         let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
@@ -166,7 +176,7 @@ mod tests {
     #[tokio::test]
     async fn a_dismissal_reaches_witnesses_that_came_before_it_and_after() {
         let process = ProcessKey(random_key().unwrap().into());
-        let init = show_container(&process).unwrap();
+        let init = show_self(&process).unwrap();
         ended(&process, init).await.gone().await.unwrap();
         let before = ended(&process, init).await;
         dismiss_witnesses();

@@ -23,7 +23,7 @@ static ALIVE: OnceLock<(UnixDatagram, Proof)> = OnceLock::new();
 pub(crate) fn own_proof(role: Role) -> io::Result<Proof> {
     let (_, proof) = alive()?;
     // Without it a restart can still prove us dead, and a witness says that it cannot.
-    let init = (role == Role::Candidate).then(|| show_container(&proof.process).ok()).flatten();
+    let init = (role == Role::Candidate).then(|| show_container(&proof.process)).flatten();
     Ok(Proof { init, ..proof.clone() })
 }
 
