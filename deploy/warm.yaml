@@ -1,6 +1,8 @@
 # A program with a passive mode, on warm standby: it runs in every pod, and works only in the one that leads.
-# Redis is the example. Passive, it is the replica of a primary that does not exist, and refuses writes.
-# This moves the right to write, and no data. Add the binary to the image as run.yaml says.
+# Redis 7 is the example. Passive, it is the replica of a primary that does not exist, and listens on loopback only.
+# This moves the right to write, and no data. Add the binary to the image as run.yaml says, and make two passwords:
+#   kubectl create secret generic redis --from-literal=admin="$(openssl rand -hex 24)" --from-literal=app="$(openssl rand -hex 24)"
+# Clients log in as the user `app`, who cannot promote. Keep `admin` to these pods.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,7 +11,6 @@ spec:
   replicas: 2
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
-  minReadySeconds: 5 # Without a --ready-url, this gives a new pod's program its time to start.
   selector:
     matchLabels: { app: redis }
   template:
@@ -44,21 +45,25 @@ spec:
             - --drain-timeout=7s # Leaves 3 s of the grace period for the release.
             - --release-timeout=9s # What the grace period leaves after a usual stop.
             - --http=:8080
-            # Redis has no URL that says when it has started, so promote waits for it. Only with -e does
-            # redis-cli fail when Redis answers with an error.
-            - --promote=sh -c 'until redis-cli -e ping >/dev/null 2>&1; do sleep 0.05; done; exec redis-cli -e replicaof no one'
-            - --demote=redis-cli -e replicaof 127.0.0.1 1
+            # PING gives an error while a dump is being loaded, and only with -e does redis-cli then fail.
+            - '--standby-probe={"exec":{"command":["redis-cli","-e","ping"]},"periodSeconds":2,"timeoutSeconds":2}'
+            - --promote=sh -c 'redis-cli -e replicaof no one && exec redis-cli -e config set bind "* -::*"'
+            # Clients lose their connections and cannot come back here, so they find the new leader.
+            - >-
+              --demote=sh -c 'redis-cli -e config set bind 127.0.0.1 &&
+              redis-cli -e client kill type normal && redis-cli -e client kill type pubsub &&
+              exec redis-cli -e replicaof 127.0.0.1 1'
             - --
-            - redis-server
-            - --replicaof
-            - 127.0.0.1
-            - "1"
-            - --save
-            - ""
-            - --loglevel
-            - warning
-            - --protected-mode # Set a password, or a NetworkPolicy, before you keep anything in it.
-            - "no"
+            - sh
+            - -c
+            - >- # Redis overwrites its arguments as it starts, so the passwords do not stay in `ps`.
+              exec redis-server --replicaof 127.0.0.1 1 --bind 127.0.0.1 --save "" --loglevel warning
+              --requirepass "${REDISCLI_AUTH:?}" --user app on ">${APP_PASSWORD:?}" "~*" "&*" +@all -@admin
+          env:
+            - name: REDISCLI_AUTH
+              valueFrom: { secretKeyRef: { name: redis, key: admin } }
+            - name: APP_PASSWORD
+              valueFrom: { secretKeyRef: { name: redis, key: app } }
           ports:
             - { name: redis, containerPort: 6379 }
             - { name: probes, containerPort: 8080 }

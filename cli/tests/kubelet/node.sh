@@ -147,7 +147,7 @@ END
   import_image my-worker:1 '["/worker"]' /worker="$suite" /kube-handover="$handover"
   stop_signal=SIGQUIT import_image my-nginx:1 '["/start-nginx"]' /start-nginx="$suite" /nginx=/usr/sbin/nginx /kube-handover="$handover"
   import_image my-redis:1 '["redis-server"]' /bin/redis-server=/usr/bin/redis-server /bin/redis-cli=/usr/bin/redis-cli \
-    /bin/sh=/bin/sh /bin/sleep=/bin/sleep /kube-handover="$handover"
+    /bin/sh=/bin/sh /kube-handover="$handover"
   # These two have the binary for its libraries, which one that is not static needs wherever it is injected.
   import_image my-job:1 '[]' /busybox="$(command -v busybox)" /kube-handover="$handover"
   capability=cap_net_bind_service import_image my-httpd:1 '[]' /busybox="$(command -v busybox)" /kube-handover="$handover"

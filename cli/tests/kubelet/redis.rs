@@ -2,7 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
-    net::TcpStream,
+    net::{SocketAddr, TcpStream},
     thread,
     time::{Duration, Instant},
 };
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const STEP_DOWNS: usize = 6;
+const PASSWORD: &str = "for-clients";
 
 struct Handover {
     successor: String,
@@ -30,6 +31,8 @@ pub fn handovers(name: &str) -> String {
     let mut app = App::new(name, "warm");
     app.container().command.as_mut().unwrap().insert(2, "--service=worker".into());
     app.kubectl(&["create", "-f", &format!("{DEPLOY}/service.yaml")]);
+    let clients = format!("--from-literal=app={PASSWORD}");
+    app.kubectl(&["create", "secret", "generic", "redis", "--from-literal=admin=for-actions", &clients]);
     let (_watch, routes) = watch_routes(name);
     app.create(&app.deployment);
     let (mut gaps, mut until_named) = (Vec::new(), Vec::new());
@@ -50,8 +53,11 @@ pub fn handovers(name: &str) -> String {
     settle(&app);
     app.kubectl(&["rollout", "restart", "deployment", "redis"]);
     app.kubectl(&["rollout", "status", "deployment", "redis", "--timeout=150s"]);
-    let [mut leader, _] = settle(&app);
-    assert!(leader.takes_a_write());
+    let [mut leader, standby] = settle(&app);
+    assert!(leader.takes_a_write() && standby.connect().is_none());
+    let mut stranger = leader.connect().unwrap();
+    assert!(ask(&mut stranger, "REPLICAOF NO ONE").starts_with("-NOAUTH"));
+    assert!(ask(leader.connection.as_mut().unwrap(), "REPLICAOF NO ONE").starts_with("-NOPERM"));
     let statuses = app.pods().into_iter().filter_map(|pod| pod.status?.container_statuses).flatten();
     assert_eq!(statuses.map(|status| status.restart_count).sum::<i32>(), 0, "restarts");
 
@@ -72,7 +78,8 @@ fn hand_over(app: &App, end_term: impl FnOnce(&str) + Send) -> Handover {
         scope.spawn(|| end_term(&leader));
         let mut last_write = began;
         while !new.takes_a_write() {
-            if old.takes_a_write() {
+            // The address of a deleted pod does not answer, and waiting for it would count as the gap.
+            if old.connection.is_some() && old.takes_a_write() {
                 last_write = Instant::now();
             }
             assert!(began.elapsed() < Duration::from_secs(60), "{} is never promoted", new.pod);
@@ -88,7 +95,7 @@ fn hand_over(app: &App, end_term: impl FnOnce(&str) + Send) -> Handover {
 fn settle(app: &App) -> [Redis; 2] {
     app.until("one Redis that takes writes, and one that stands by", || {
         let pods: [Pod; 2] = app.pods().try_into().ok()?;
-        let mut both = [Redis::connect(&pods[0])?, Redis::connect(&pods[1])?];
+        let mut both = [Redis::of(&pods[0])?, Redis::of(&pods[1])?];
         if both[1].takes_a_write() {
             both.reverse();
         }
@@ -101,28 +108,52 @@ fn settle(app: &App) -> [Redis; 2] {
     })
 }
 
+type Connection = BufReader<TcpStream>;
+
+/// A client of one pod, which connects again when it has been hung up on.
 struct Redis {
     pod: String,
-    connection: BufReader<TcpStream>,
+    address: SocketAddr,
+    connection: Option<Connection>,
 }
 
 impl Redis {
-    fn connect(pod: &Pod) -> Option<Self> {
+    fn of(pod: &Pod) -> Option<Self> {
         let address =
             pod.status.as_ref()?.pod_ip.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
-        let connection =
-            TcpStream::connect_timeout(&format!("{address}:6379").parse().ok()?, Duration::from_secs(2))
-                .ok()?;
-        connection.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
-        Some(Self { pod: pod.name_any(), connection: BufReader::new(connection) })
+        Some(Self {
+            pod: pod.name_any(),
+            address: SocketAddr::new(address.parse().ok()?, 6379),
+            connection: None,
+        })
     }
 
-    /// A Redis that has exited takes none.
-    fn takes_a_write(&mut self) -> bool {
-        let mut answer = String::new();
-        _ = self.connection.get_mut().write_all(b"INCR writes\r\n");
-        _ = self.connection.read_line(&mut answer);
-        assert!(answer.is_empty() || answer.starts_with(':') || answer.starts_with("-READONLY"), "{answer}");
-        answer.starts_with(':')
+    fn connect(&self) -> Option<Connection> {
+        let connection = TcpStream::connect_timeout(&self.address, Duration::from_secs(1)).ok()?;
+        connection.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+        Some(BufReader::new(connection))
     }
+
+    /// A Redis that takes none hangs up or refuses the connection, and never answers READONLY.
+    fn takes_a_write(&mut self) -> bool {
+        let log_in = |mut connection| {
+            ask(&mut connection, &format!("AUTH app {PASSWORD}"));
+            connection
+        };
+        let Some(mut connection) = self.connection.take().or_else(|| self.connect().map(log_in)) else {
+            return false;
+        };
+        let answer = ask(&mut connection, "INCR writes");
+        assert!(answer.is_empty() || answer.starts_with(':'), "{answer}");
+        self.connection = (!answer.is_empty()).then_some(connection);
+        self.connection.is_some()
+    }
+}
+
+/// The answer is empty if the connection has ended.
+fn ask(connection: &mut Connection, command: &str) -> String {
+    let mut answer = String::new();
+    _ = connection.get_mut().write_all(format!("{command}\r\n").as_bytes());
+    _ = connection.read_line(&mut answer);
+    answer
 }
