@@ -3,7 +3,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, ensure};
-use kube_handover::testing::LeaseServer;
+use kube_handover::{internals::without_secrets, testing::LeaseServer};
 
 use crate::{
     bench::{
@@ -27,7 +27,7 @@ pub fn main(cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     crate::block_on(async {
         let (_server, config) = if bench::names_a_cluster(cluster) {
             let config = cluster.config()?;
-            print(&format!("Using the cluster at {}.", config.cluster_url))?;
+            print(&format!("Using the cluster at {}.", without_secrets(&config.cluster_url.to_string())))?;
             (None, config)
         } else {
             let server = LeaseServer::start().await.context("cannot start the embedded Lease server")?;

@@ -14,7 +14,7 @@ use kube_handover::internals::with_causes;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::text;
+use crate::{secrets, text};
 
 const QUEUE_LINES: usize = 1024;
 const FLUSH_LIMIT: Duration = Duration::from_millis(500);
@@ -105,7 +105,7 @@ impl Queue {
     }
 
     fn push(&self, line: &str) {
-        let line = text::escape(line) + "\n";
+        let line = text::escape(&secrets::out_of_urls(line)) + "\n";
         let mut state = self.lock();
         // The newest lines say how things stand, so the oldest go.
         if state.lines.len() == QUEUE_LINES {

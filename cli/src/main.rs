@@ -31,6 +31,7 @@ mod process;
 mod release_after;
 #[cfg(target_os = "linux")]
 mod run;
+mod secrets;
 mod status;
 mod step_down;
 mod text;
@@ -115,6 +116,10 @@ fn main() -> ExitCode {
     if is_called(process::probe::KEEPER) {
         return process::probe::keep();
     }
+    #[cfg(target_os = "linux")]
+    if is_called(process::errand::KEEPER) {
+        return process::errand::keep();
+    }
     if is_called(plugin_completion::PROGRAM) {
         return plugin_completion::main();
     }
@@ -163,7 +168,7 @@ fn parse_arguments() -> Cli {
     }
     let matches = command.try_get_matches_from_mut(std::env::args_os());
     let parsed = matches.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
-    let (cli, matches) = parsed.unwrap_or_else(|error| variables::explain(error).exit());
+    let (cli, matches) = parsed.unwrap_or_else(|error| secrets::exit_with(variables::explain(error)));
     if let Some(name) = matches.subcommand_name().filter(|name| TIME_THEIR_OWN_REQUESTS.contains(name))
         && cli.cluster.request_timeout.is_some()
     {

@@ -74,7 +74,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
             tokio::select! {
                 biased;
                 event = signals.next() => match event {
-                    Event::Stop(_) | Event::Hurry(_) => return Ok(ExitCode::SUCCESS),
+                    Event::Stop(signal) | Event::Hurry(signal) => return Ok(signal.exit_code().into()),
                     Event::Other(signal) => report_dropped(signal, &args.command),
                     Event::ChildChanged => {}
                 },
@@ -131,12 +131,10 @@ async fn supervise(family: &mut Family, signals: &mut Signals, args: &Args) -> b
     while family.has_command() {
         let event = family.next(signals).await;
         hurried |= matches!(event, Event::Hurry(_));
-        match (event, args.command.stop_signal) {
-            (Event::Stop(signal) | Event::Hurry(signal), Some(stop)) if signal.number != stop.number() => {
-                family.forward(Received { number: stop.number(), from_terminal: false });
-            }
-            (Event::Stop(signal) | Event::Hurry(signal) | Event::Other(signal), _) => family.forward(signal),
-            (Event::ChildChanged, _) => {}
+        match event {
+            Event::Stop(signal) | Event::Hurry(signal) => family.forward(args.command.stop_for(signal)),
+            Event::Other(signal) => family.forward(signal),
+            Event::ChildChanged => {}
         }
     }
     let mut drained = pin!(sleep(args.drain_timeout).fuse());

@@ -17,8 +17,8 @@ use rustix::process::{Pid, geteuid, getpgid, getpgrp, getpid, getppid, getsid, s
 use tracing::warn;
 
 use super::{
-    CannotStart, CommandLine, Event, Received, Signals, StopSignal, Variable,
-    errand::Errand,
+    CannotStart, CommandLine, Event, Received, Signals, Variable,
+    errand::{Errand, PendingReport},
     search::{self, Sweep},
     sys::{self, Group, Reaped, Tether, Ties},
 };
@@ -78,8 +78,8 @@ impl Family {
             warn!(reason = "command_may_outlive", %error, "a command that changes its user will not die with this process");
         });
         *self = Self { strangers, tether: tether.ok(), ..Self::default() };
-        let pid =
-            command.spawn(variables, Ties { group: group(), tether: self.tether.as_ref(), keep_open })?;
+        let ties = Ties { group: group(), tether: self.tether.as_ref(), keep_open: keep_open.as_slice() };
+        let pid = command.spawn(variables, ties)?;
         (self.command, self.founder, self.alive) = (Some(pid), Some(pid), true);
         Ok(pid)
     }
@@ -90,17 +90,14 @@ impl Family {
         command: &CommandLine,
         variables: &[Variable],
         keep_open: Option<BorrowedFd>,
-    ) -> Result<(), CannotStart> {
-        self.errand = Some(Errand::start(command, variables, keep_open)?);
-        Ok(())
-    }
-
-    pub fn errand_status(&self) -> Option<ExitStatus> {
-        self.errand.as_ref()?.status
+    ) -> anyhow::Result<PendingReport> {
+        let (errand, report) = Errand::start(command, variables, keep_open)?;
+        self.errand = Some(errand);
+        Ok(report)
     }
 
     pub fn errand_has_left_anyone(&self) -> bool {
-        self.errand.as_ref().is_some_and(Errand::has_left_anyone)
+        self.errand.as_ref().is_some_and(|errand| !errand.is_over)
     }
 
     /// Kills what is left of its process group.
@@ -152,9 +149,9 @@ impl Family {
     }
 
     /// Asks COMMAND to stop, once. Stopping its children is its own business while it lives.
-    pub fn terminate(&mut self, signal: StopSignal) {
-        if let Some(pid) = self.command.filter(|pid| self.asked_to_stop.insert(*pid)) {
-            send(pid, signal.number());
+    pub fn terminate(&mut self, signal: Received) {
+        if self.command.is_some_and(|pid| self.asked_to_stop.insert(pid)) {
+            self.forward(signal);
         }
     }
 

@@ -3,7 +3,7 @@
 //! All of it must run on the main thread. Orphans are handed to that thread, the parent-death signal
 //! follows it, and children of other threads (credential plugins) are left to their own parents.
 
-mod errand;
+pub mod errand;
 mod family;
 pub mod probe;
 mod search;
@@ -19,10 +19,19 @@ use std::{
     process::ExitStatus,
 };
 
+use anyhow::Context;
 pub use family::Family;
 use rustix::process::Pid;
 pub use signals::{Event, Received, Signals, StopSignal};
 pub use sys::tie_to_parent;
+
+/// What a keeper is started from.
+const THIS_BINARY: &str = "/proc/self/exe";
+
+/// Says now, and not in a term, that `user` could never be run.
+pub fn check_keeper(user: &str) -> anyhow::Result<()> {
+    std::fs::metadata(THIS_BINARY).map(drop).with_context(|| format!("{user} needs {THIS_BINARY}"))
+}
 
 /// A name, and its value or that it must not be inherited.
 pub type Variable<'a> = (&'a str, Option<&'a str>);
@@ -49,18 +58,36 @@ impl CommandLine {
         self.stop_signal.unwrap_or(StopSignal::TERM)
     }
 
+    /// What COMMAND gets for a request to stop that has come as `signal`.
+    pub fn stop_for(&self, signal: Received) -> Received {
+        self.stop_signal.filter(|stop| stop.number() != signal.number).map_or(signal, Into::into)
+    }
+
     fn program(&self) -> &OsStr {
         &self.words[0]
     }
 
     /// Starts it with `variables` and our environment, less our settings, to die with this thread.
     fn spawn(&self, variables: &[Variable], ties: sys::Ties) -> Result<Pid, CannotStart> {
+        self.spawn_from(self.program(), variables, ties)
+    }
+
+    /// The first word is then only the name that `program` runs under.
+    fn spawn_from(
+        &self,
+        program: &OsStr,
+        variables: &[Variable],
+        ties: sys::Ties,
+    ) -> Result<Pid, CannotStart> {
         let inherited = env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));
         let inherited = inherited.filter(|(name, _)| !crate::variables::is_setting(name));
         let added = variables.iter().filter_map(|&(name, value)| Some((name.into(), value?.into())));
         let entries = inherited.chain(added).map(|(name, value)| [name, value].join(OsStr::new("=")));
-        let spawn = || sys::spawn(&c_strings(self.words.iter().cloned())?, &c_strings(entries)?, ties);
-        spawn().map_err(|cause| CannotStart { program: self.program().to_owned(), cause })
+        let spawn = || {
+            let program = CString::new(program.as_encoded_bytes())?;
+            sys::spawn(&program, &c_strings(self.words.iter().cloned())?, &c_strings(entries)?, ties)
+        };
+        spawn().map_err(|cause| CannotStart { program: program.to_owned(), cause })
     }
 
     /// Finds a typo now, and not on the day that this standby has to take over.
@@ -88,7 +115,7 @@ fn c_strings(texts: impl Iterator<Item = OsString>) -> io::Result<Vec<CString>> 
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot start {program:?}")]
+#[error("cannot start {:?}", crate::secrets::program(&self.program.to_string_lossy()))]
 pub struct CannotStart {
     program: OsString,
     #[source]

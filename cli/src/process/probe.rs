@@ -6,7 +6,6 @@
 
 use std::{
     env,
-    fs::metadata,
     io::{self, Write},
     os::{fd::AsFd, unix::process::CommandExt},
     process::{Command, ExitCode, ExitStatus, Stdio},
@@ -21,20 +20,14 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{CommandLine, Event, Family, Signals, StopSignal};
+use super::{CommandLine, Event, Family, Signals, StopSignal, THIS_BINARY};
 
 /// The name under which this binary is a keeper.
 pub const KEEPER: &str = "kube-handover-probe";
-const THIS_BINARY: &str = "/proc/self/exe";
 /// The keeper's exit code if the command has run and failed. Any other but 0 is trouble of its own.
 const FAILED: u8 = 3;
 /// In bytes, from the end of the output.
 const QUOTED: usize = 300;
-
-/// Without it no attempt would ever count.
-pub fn check_keeper() -> anyhow::Result<()> {
-    metadata(THIS_BINARY).map(drop).with_context(|| format!("an exec probe needs {THIS_BINARY}"))
-}
 
 /// Dropping it kills the command and its descendants.
 pub async fn attempt(command: &CommandLine) -> Result<(), Miss> {

@@ -81,7 +81,18 @@ pub struct Received {
     pub from_terminal: bool,
 }
 
+impl From<StopSignal> for Received {
+    fn from(signal: StopSignal) -> Self {
+        Self { number: signal.0, from_terminal: false }
+    }
+}
+
 impl Received {
+    /// What a shell reports for a program that has died of it.
+    pub fn exit_code(self) -> u8 {
+        u8::try_from(128 + self.number).unwrap_or(u8::MAX)
+    }
+
     /// Itself, if a container runtime may have meant it as the request to stop.
     pub fn as_stop_signal(self) -> Option<StopSignal> {
         StopSignal::all().find(|signal| signal.0 == self.number && !self.from_terminal)

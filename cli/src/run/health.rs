@@ -9,7 +9,10 @@ use tokio::{time::Instant, try_join};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::probe::{Probe, Prober, Tolerance, Verdict, awake_for};
+use super::{
+    probe::{Probe, Prober, Tolerance, Verdict, awake_for},
+    standby::Failing,
+};
 use crate::duration;
 
 /// The default, to which the time that the probes allow is added.
@@ -39,9 +42,9 @@ pub struct Flags {
     #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
     #[arg(requires = "starts")]
     start_timeout: Option<Duration>,
-    /// How long --health-url may go without an answer after that
+    /// How long --health-url may go without an answer after that, and a promote may be pending while a standby's check fails
     #[arg(long, value_name = "D", default_value = "10s", value_parser = duration::parse, allow_hyphen_values = true)]
-    #[arg(requires = "health_url")]
+    #[arg(requires = "stalls")]
     health_timeout: Duration,
 }
 
@@ -52,6 +55,8 @@ pub struct Health {
     liveness: Option<Probe>,
     readiness: Option<Probe>,
     start_timeout: Duration,
+    health_timeout: Duration,
+    pub standby: Failing,
     pub trial: Option<Trial>,
 }
 
@@ -76,6 +81,8 @@ impl Health {
             liveness: flags.liveness_probe.clone(),
             readiness: flags.readiness_probe.clone(),
             start_timeout,
+            health_timeout: timeout,
+            standby: Failing::default(),
             trial: revision.map(|revision| Trial { revision: revision.into(), limit: start_timeout }),
         })
     }
@@ -88,6 +95,17 @@ impl Health {
     pub async fn start_limit(&self) -> String {
         awake_for(self.start_timeout).await;
         duration::show(self.start_timeout)
+    }
+
+    /// Resolves, with the reason, when a promote is not worth waiting for any longer.
+    pub async fn promote_limit(&self, start_limit: impl Future<Output = String>) -> String {
+        tokio::select! {
+            limit = start_limit => format!("promote has not succeeded within the start timeout of {limit}"),
+            failure = self.standby.throughout(self.health_timeout) => format!(
+                "promote has not succeeded within the health timeout of {}, and {failure}",
+                duration::show(self.health_timeout)
+            ),
+        }
     }
 
     /// Checks a COMMAND that has run since `started`. Returns only after it has ended the term as stalled.
@@ -245,7 +263,7 @@ mod tests {
         let start_timeout = |flag: &str| {
             let cli = crate::Cli::parse_from(["", "run", "--lease=a", flag, "true"]);
             let crate::Command::Run(args) = cli.command else { unreachable!() };
-            Health::new(&args.health).unwrap().start_timeout.as_secs()
+            Health::new(&args.health, None).unwrap().start_timeout.as_secs()
         };
         assert_eq!(start_timeout("--health-url=http://localhost/"), 120);
         for (kind, fields, allowed) in [

@@ -33,11 +33,12 @@ impl Flags {
         self.wait_timeout.into_iter().for_each(|time| internals::give_up_after(leadership, time));
     }
 
-    /// `code` is what it would be for a program that is kept running, for which a requested stop is a success.
-    pub fn exit_code(&self, leadership: &Leadership, ending: Option<Ending>, code: u8) -> u8 {
+    /// `code` is 0 for a requested stop that went well, and `stopped` takes its place.
+    pub fn exit_code(&self, leadership: &Leadership, ending: Option<Ending>, code: u8, stopped: u8) -> u8 {
         match ending {
             Some(Ending::ByItself(_)) => code,
             _ if internals::gave_up(leadership) => self.skipped_exit_code,
+            _ if !self.once && code == 0 => stopped,
             _ if !self.once => code,
             Some(_) => code.max(1),
             None => {

@@ -35,6 +35,7 @@ const FORCED: u8 = 128 + libc::SIGKILL as u8;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(group = clap::ArgGroup::new("stalls").args(["promote", "health_url"]).multiple(true))]
 #[command(group = clap::ArgGroup::new("starts").args(["promote", "health_url", "startup_probe", "liveness_probe", "readiness_probe"]).multiple(true))]
 pub struct Args {
     /// The Lease that the candidates share
@@ -119,6 +120,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     for (flag, action) in [("--promote", &args.promote), ("--demote", &args.demote)] {
         if let Some(Action::Run(command)) = action {
             command.check().context(flag)?;
+            crate::process::check_keeper(&format!("a command as {flag}"))?;
         }
     }
     let _probes = args.http.as_deref().map(|address| serve_probes(&election, address)).transpose()?;
@@ -131,11 +133,17 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         never = supervisor.serve() => match never {},
         elected = internals::work_dies_when_forced(election).run(move |term| work.run(term)) => elected,
     };
+    let stopped = if args.is_service() { 0 } else { supervisor.request().exit_code() };
     let ending = supervisor.finish().await?;
-    Ok(args.job.exit_code(&leadership, ending, exit_code(ending, elected)?).into())
+    Ok(args.job.exit_code(&leadership, ending, exit_code(ending, elected)?, stopped).into())
 }
 
 impl Args {
+    /// Anything else may be a job, which an exit code of 0 would mark as done.
+    fn is_service(&self) -> bool {
+        (self.http.is_some() || self.promote.is_some() || self.service.is_some()) && !self.job.is_one()
+    }
+
     fn election(&self, config: kube::Config, health: &Health) -> anyhow::Result<Election> {
         fn set<T>(election: Election, value: Option<T>, setter: fn(Election, T) -> Election) -> Election {
             value.into_iter().fold(election, setter)
@@ -149,7 +157,8 @@ impl Args {
         election = set(election, self.retry_period, Election::retry_period);
         election = set(election, self.drain_timeout, Election::drain_timeout);
         election = set(election, self.release_timeout, Election::release_timeout);
-        election = self.standby.checks(self.promote.is_some())?.into_iter().fold(election, Election::check);
+        let checks = self.standby.checks(self.promote.is_some(), &health.standby)?;
+        election = checks.into_iter().fold(election, Election::check);
         election = internals::reports_health(election, self.promote.is_some() || health.has_checks());
         election = internals::with_trial(election, health.trial.clone(), !self.job.once);
         Ok(election.crash_takeover(self.crash_takeover).fenced(self.fenced))
@@ -178,8 +187,11 @@ fn exit_code(ending: Option<Ending>, elected: Result<(), Error>) -> anyhow::Resu
         (_, Ok(())) => 0,
         (_, Err(error)) => bail!(with_causes(error)),
     };
-    // The election has logged a failure of the work itself.
-    if let Some(error) = elected.err().filter(|error| !matches!(error, Error::Work(_))) {
+    // A failure of the work itself has been logged, and so has a kill. That of a mere helper is no error.
+    let is_news = |error: &Error| {
+        !matches!((error, ending), (Error::Work(_), _) | (Error::Forced, Some(Ending::ByItself(_))))
+    };
+    if let Some(error) = elected.err().filter(is_news) {
         tracing::error!("{}", with_causes(&error));
     }
     Ok(code)

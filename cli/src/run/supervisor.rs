@@ -73,6 +73,8 @@ pub struct Supervisor<'a> {
     leadership: Leadership,
     shutdown: CancellationToken,
     force: CancellationToken,
+    /// The first request to stop, or the usual signal until there is one.
+    request: Received,
     /// Until when a signal that may have been a request to stop has been reported.
     giving_way: Option<Instant>,
     /// The last term was ended by `prestop`: that is the requested stop, and its SIGTERM comes later.
@@ -106,6 +108,7 @@ impl<'a> Supervisor<'a> {
             leadership: election.leadership(),
             shutdown,
             force,
+            request: args.command.stops_on().into(),
             giving_way: None,
             prestopped: false,
             jobs,
@@ -164,9 +167,20 @@ impl<'a> Supervisor<'a> {
         self.ending
     }
 
+    pub fn request(&self) -> Received {
+        self.request
+    }
+
+    fn ask_to_stop(&mut self) {
+        self.family.terminate(self.args.command.stop_for(self.request));
+    }
+
     fn on_signal(&mut self, event: Event) {
         match event {
-            Event::Stop(_) => self.shutdown.cancel(),
+            Event::Stop(signal) => {
+                self.request = signal;
+                self.shutdown.cancel();
+            }
             Event::Hurry(_) => self.force.cancel(),
             Event::Other(signal) if self.family.has_command() => self.family.forward(signal),
             Event::Other(signal) => self.give_way(signal),
@@ -215,7 +229,7 @@ impl<'a> Supervisor<'a> {
                 () = &mut stopping => {
                     asked |= running.is_some();
                     self.prestopped = asked && self.term.as_ref().and_then(Term::end_reason) == Some(Reason::PreStop);
-                    self.family.terminate(self.args.command.stops_on());
+                    self.ask_to_stop();
                 }
                 () = &mut forced => {
                     killed_for = Some(self.why_forced());
@@ -288,8 +302,8 @@ impl<'a> Supervisor<'a> {
         let code = self.family.status().map(process::exit_code);
         let requests = [libc::SIGTERM, libc::SIGINT, self.args.command.stops_on().number()];
         match code {
-            Some(code) if !asked && !self.family.was_killed() => Some(Ending::ByItself(code)),
-            Some(code) if !asked && code != 0 => Some(Ending::ByItself(code)),
+            // Whatever has become of those that it left behind.
+            Some(code) if !asked => Some(Ending::ByItself(code)),
             // After a loss or a step-down this process stands by, and may yet stop well.
             _ if asked && !self.shutdown.is_cancelled() && !self.prestopped => None,
             _ if self.family.was_killed() => Some(Ending::Killed),

@@ -138,7 +138,7 @@ async fn the_kubeconfigs_authority_gains_a_root_and_the_server_changes_to_it() {
     fs::write(&file, old + &proxy.change_authority()).unwrap();
     proxy.close_connections();
     proxy.succeeded(Requests::lease_writes().since(Instant::now())).await;
-    assert!(run.terminate().await.success());
+    assert_eq!(run.terminate().await.code(), Some(143));
     watch.line("released").await;
 }
 
@@ -292,6 +292,6 @@ async fn at_the_limit_of_processes_a_hung_renewal_is_still_sent_again() {
 
     proxy.inject(Requests::lease_writes().times(1), Fault::Hang).struck(1).await;
     proxy.succeeded(Requests::lease_writes().since(Instant::now())).await;
-    assert!(run.terminate().await.success());
+    assert_eq!(run.terminate().await.code(), Some(143));
     assert_eq!(run.count("panicked"), 0);
 }

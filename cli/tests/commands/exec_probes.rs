@@ -49,7 +49,7 @@ async fn at_its_timeout_it_is_killed_and_reaped_with_all_that_it_has_started() {
     pids.extend(keepers.lines().next().map(str::to_owned));
     are_reaped(&pids).await;
     assert_contains(&run.line("command_unready").await.text, &["timed out after 2s"]);
-    assert_eq!(run.terminate().await.code(), Some(0));
+    assert_eq!(run.terminate().await.code(), Some(143));
 }
 
 #[tokio::test]
@@ -58,7 +58,7 @@ async fn one_that_hangs_holds_up_no_release_and_outlives_neither_the_term_nor_th
     let namespace = Namespace::new().await;
     let mut run = start(&namespace, "--drain-timeout=10m", "exec sleep 600", "LIVENESS", &hangs, 600);
     let pids = first_attempt(&namespace).await;
-    assert_eq!((run.terminate().await.code(), namespace.holder(LEASE).await), (Some(0), None));
+    assert_eq!((run.terminate().await.code(), namespace.holder(LEASE).await), (Some(143), None));
     assert_eq!(run.count("command_killed"), 0);
     are_reaped(&pids).await;
 

@@ -34,7 +34,7 @@ async fn a_term_is_starting_until_the_url_answers() {
         a.free("health");
         assert!(wait.exited().await.success());
         assert_eq!(status(&namespace).await["verdict"], "healthy");
-        assert_eq!(run.terminate().await.code(), Some(0));
+        assert_eq!(run.terminate().await.code(), Some(if is_warm { 0 } else { 143 }));
     }
 }
 
@@ -49,7 +49,7 @@ async fn a_program_that_does_not_start_in_time_is_stopped_and_its_replica_backs_
     assert_contains(&run.stderr(), &["work_stalled", "start timeout of 1s"]);
     a.free("health");
     run.line("command_healthy").await;
-    assert_eq!(run.terminate().await.code(), Some(0));
+    assert_eq!(run.terminate().await.code(), Some(143));
 }
 
 #[tokio::test]
@@ -89,5 +89,5 @@ async fn requests_that_hang_do_not_hide_a_recovery() {
     let before = run.count("answering beside");
     a.free("stuck");
     eventually("another is sent", async || (run.count("answering beside") > before).then_some(())).await;
-    assert_eq!(run.terminate().await.code(), Some(0));
+    assert_eq!(run.terminate().await.code(), Some(143));
 }

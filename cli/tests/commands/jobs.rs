@@ -82,7 +82,7 @@ async fn an_acquisition_that_is_still_under_way_when_it_gives_up_cannot_land() {
     let mut holder = leader(namespace.admin(), &judge, Work::Prompt, "").await;
     assert_eq!(job.exited().await.code(), Some(75));
 
-    assert!(holder.terminate().await.success());
+    assert_eq!(holder.terminate().await.code(), Some(143));
     for late in proxy.log(Requests::claims("job")) {
         let request = http::Request::put(&late.path).body(late.body.to_vec().into()).unwrap();
         assert_eq!(namespace.client().send(request).await.unwrap().status(), 409);

@@ -26,6 +26,7 @@ mod run;
 mod run_log;
 mod run_probes;
 mod run_processes;
+mod secrets;
 mod service;
 mod status;
 mod status_history;

@@ -49,7 +49,7 @@ async fn liveness_kills_a_frozen_program_and_another_replica_leads() {
         first.line("cause=\"stalled\"").await;
         assert_contains(&first.stderr(), &["work_stalled", "liveness: ", cause]);
         let code = if is_warm { first.exited().await } else { first.terminate().await }.code();
-        assert_eq!(code, Some(if is_warm { 137 } else { 0 }));
+        assert_eq!(code, Some(if is_warm { 137 } else { 143 }));
         second.terminate().await;
     }
 }
@@ -122,7 +122,10 @@ async fn readiness_keeps_a_term_starting_and_never_ends_it() {
         a.hold("health");
         run.nth_line(2, "command_unready").await;
         assert_eq!((run.count("ending the term"), run.count("command_healthy")), (0, 1));
-        assert_eq!((run.terminate().await.code(), judge.starts().len()), (Some(0), 1));
+        assert_eq!(
+            (run.terminate().await.code(), judge.starts().len()),
+            (Some(if is_warm { 0 } else { 143 }), 1)
+        );
     }
 }
 

@@ -32,7 +32,7 @@ async fn it_releases_once_the_outage_is_over() {
     let both = ["run", "release-after"].map(async |wrapper| {
         let (namespace, proxy, mut process) = still_trying(wrapper).await;
         proxy.heal();
-        assert_eq!(process.exited().await.code(), Some(0), "{wrapper}");
+        assert_eq!(process.exited().await.code(), Some(if wrapper == "run" { 143 } else { 0 }), "{wrapper}");
         assert_eq!(namespace.holder(LEASE).await, None, "{wrapper}");
     });
     futures::future::join_all(both).await;

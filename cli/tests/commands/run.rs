@@ -14,23 +14,23 @@ async fn sigterm_hands_over_after_the_drain_and_both_exit_quietly() {
     let mut second = standby(namespace.admin(), &judge, "").await;
     assert_contains(&second.stderr(), &[&namespace.held_by(LEASE, "first_").await]);
 
-    assert_eq!(first.terminate().await.code(), Some(0));
+    assert_eq!(first.terminate().await.code(), Some(143));
     assert!(judge.started(2).await.at > judge.stops()[0].at);
     second.signal(Signal::INT);
-    assert_eq!(second.exited().await.code(), Some(0));
+    assert_eq!(second.exited().await.code(), Some(130));
 
     judge.assert_safe();
-    assert_eq!(judge.stop_requests().len(), 2, "one SIGTERM for each command");
+    assert_eq!(judge.stop_requests().len(), 1, "one SIGTERM, and SIGINT for the second");
     assert_eq!(namespace.holder(LEASE).await, None);
     assert_eq!(first.count("ERROR") + second.count("ERROR"), 0);
 }
 
 #[tokio::test]
-async fn a_standby_exits_0_and_never_runs_the_command() {
+async fn a_standby_exits_143_and_never_runs_the_command() {
     let (namespace, judge) = (Namespace::new().await, Judge::new());
     namespace.create_lease(LEASE, held_by("other-installation", 180)).await;
     let mut waiter = standby(namespace.admin(), &judge, "").await;
-    assert_eq!(waiter.terminate().await.code(), Some(0));
+    assert_eq!(waiter.terminate().await.code(), Some(143));
     assert_contains(&waiter.stderr(), &["other-installation"]);
     assert_eq!((waiter.count("ERROR"), judge.starts().len()), (0, 0));
     assert_eq!(status(&namespace).await["holder"], "other-installation");
@@ -46,13 +46,16 @@ async fn a_command_that_ends_by_itself_gives_its_code_after_the_release() {
 }
 
 #[tokio::test]
-async fn a_requested_stop_is_0_unless_the_command_fails_at_it() {
+async fn a_requested_stop_is_0_only_for_a_service_whose_command_does_not_fail_at_it() {
     let namespace = Namespace::new().await;
-    for (trap, code) in [("-", 0), ("'exit 143'", 0), ("'exit 3'", 3)] {
-        let script = format!("trap {trap} TERM; echo ready; while :; do sleep 0.1; done");
-        let mut run = Process::spawn(&mut run_script(namespace.admin(), "", &script));
-        reported(&run, "ready").await;
-        assert_eq!(run.terminate().await.code(), Some(code), "{trap}");
+    for (flags, good) in [("", 143), ("--http=127.0.0.1:0", 0), ("--http=127.0.0.1:0 --wait-timeout=1m", 143)]
+    {
+        for (trap, code) in [("-", good), ("'exit 0'", good), ("'exit 143'", good), ("'exit 3'", 3)] {
+            let script = format!("trap {trap} TERM; echo ready; while :; do sleep 0.1; done");
+            let mut run = Process::spawn(&mut run_script(namespace.admin(), flags, &script));
+            reported(&run, "ready").await;
+            assert_eq!(run.terminate().await.code(), Some(code), "{flags} {trap}");
+        }
     }
 }
 
@@ -112,7 +115,7 @@ async fn after_a_loss_it_stands_by_and_starts_the_command_again() {
 
     namespace.patch_lease(LEASE, json!({ "spec": { "holderIdentity": "", "leaseTransitions": 9 } })).await;
     judge.started(2).await;
-    assert_eq!(run.terminate().await.code(), Some(0));
+    assert_eq!(run.terminate().await.code(), Some(143));
     judge.assert_safe();
 }
 

@@ -82,7 +82,7 @@ async fn the_release_waits_for_a_descendant_in_another_session() {
     // One drains, and one has to be killed. The shell above them dies at once.
     let drains = Work::Drains(std::time::Duration::from_secs(1));
     for (round, (work, flags, code)) in
-        [(drains, "", 0), (Work::Stubborn, "--drain-timeout=1s", 137)].into_iter().enumerate()
+        [(drains, "", 143), (Work::Stubborn, "--drain-timeout=1s", 137)].into_iter().enumerate()
     {
         let mut command = run_script(namespace.admin(), flags, r#"(setsid "$@" &); exec sleep 600"#);
         let mut first = Process::spawn(command.arg("sh").args(judge.work("first", work)));
@@ -97,12 +97,15 @@ async fn the_release_waits_for_a_descendant_in_another_session() {
 }
 
 #[tokio::test]
-async fn what_a_finished_command_leaves_behind_is_stopped() {
+async fn what_a_finished_command_leaves_behind_is_killed_and_the_code_stays_its_own() {
     let namespace = Namespace::new().await;
-    let script = "trap '' TERM; setsid sleep 600 & echo orphan $!; exit 5";
-    let run = exits(5, &mut run_script(namespace.admin(), "--drain-timeout=1s", script)).await;
-    assert!(!is_alive(&reported(&run, "orphan ").await));
-    assert_eq!(namespace.holder(LEASE).await, None);
+    for (flags, code) in [("", 5), ("", 0), ("--once", 0), ("--promote=true --demote=true", 0)] {
+        let script = format!("trap '' TERM; setsid sleep 600 & echo orphan $!; exit {code}");
+        let flags = format!("--drain-timeout=1s {flags}");
+        let run = exits(code, &mut run_script(namespace.admin(), &flags, &script)).await;
+        assert!(!is_alive(&reported(&run, "orphan ").await));
+        assert_eq!((namespace.holder(LEASE).await, run.count("ERROR")), (None, 0), "{}", run.stderr());
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::{process::Command, time::Duration};
 
-use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, eventually};
+use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work, eventually};
 use rustix::process::{Pid, kill_process, kill_process_group};
 use tokio::time::sleep;
 
@@ -19,6 +19,11 @@ fn wrap(namespace: &Namespace, wrapper: &str, script: &str) -> Command {
     let mut command = handover(namespace.admin(), &format!("{wrapper} --lease={LEASE} -- sh -c"));
     command.arg(script);
     command
+}
+
+/// The exit code where COMMAND has exited 0 on being asked.
+fn stopped_by(wrapper: &str, signal: Signal) -> Option<i32> {
+    Some(if wrapper == "run" { 128 + signal.as_raw() } else { 0 })
 }
 
 fn pid(text: &str) -> Pid {
@@ -38,7 +43,7 @@ async fn sigterm_twice_in_a_moment_is_one_request() {
         process.signal(Signal::WINCH);
         process.line("got WINCH").await;
         process.signal(Signal::POWER);
-        assert_eq!(process.exited().await.code(), Some(0), "{wrapper}");
+        assert_eq!(process.exited().await.code(), stopped_by(wrapper, Signal::TERM), "{wrapper}");
         assert_eq!((process.count("got TERM"), process.count("forced")), (1, 0), "{wrapper}");
     }
 }
@@ -85,7 +90,11 @@ async fn a_signal_to_the_wrappers_group_reaches_the_command_once() {
         process.line("got TERM").await;
         assert!(process.stdout().ends_with("got WINCH\ngot TERM\n"), "{wrapper}");
         process.signal(Signal::POWER);
-        assert_eq!((process.exited().await.code(), process.count("got TERM")), (Some(0), 1), "{wrapper}");
+        assert_eq!(
+            (process.exited().await.code(), process.count("got TERM")),
+            (stopped_by(wrapper, Signal::TERM), 1),
+            "{wrapper}"
+        );
     }
 }
 
@@ -103,7 +112,7 @@ async fn the_stop_signal_stops_the_wrapper_and_is_what_the_command_gets() {
             process.signal(signal);
             process.line("got QUIT").await;
             process.signal(Signal::POWER);
-            assert_eq!(process.exited().await.code(), Some(0));
+            assert_eq!(process.exited().await.code(), stopped_by(wrapper, signal));
             assert_eq!((process.count("got "), namespace.holder(LEASE).await), (1, None), "{wrapper}");
             assert_eq!(process.count("work_finished"), 0);
         }
@@ -111,13 +120,13 @@ async fn the_stop_signal_stops_the_wrapper_and_is_what_the_command_gets() {
 }
 
 #[tokio::test]
-async fn the_stop_signal_ends_a_standby_and_dying_of_it_is_a_good_stop() {
+async fn the_stop_signal_ends_a_standby_and_a_leader() {
     let (namespace, judge) = (Namespace::new().await, Judge::new());
     let first = leader(namespace.admin(), &judge, Work::Prompt, "--stop-signal=USR1").await;
     let second = standby(namespace.admin(), &judge, "--stop-signal=USR1").await;
     for mut process in [second, first] {
         process.signal(Signal::USR1);
-        assert_eq!(process.exited().await.code(), Some(0));
+        assert_eq!(process.exited().await.code(), stopped_by("run", Signal::USR1));
     }
     assert_eq!((judge.starts().len(), namespace.holder(LEASE).await), (1, None));
 }
@@ -147,4 +156,35 @@ async fn a_signal_that_cannot_be_caught_is_refused() {
     let namespace = Namespace::new().await;
     let refused = exits(2, &mut wrap(&namespace, "run --stop-signal=KILL", "true")).await;
     assert_contains(&refused.stderr(), &["'KILL'", "QUIT"]);
+}
+
+#[tokio::test]
+async fn the_command_is_stopped_with_the_signal_that_the_wrapper_got() {
+    let warm = "run --promote=true --demote=true";
+    for (wrapper, got, code) in [
+        ("run", "got INT", 130),
+        (warm, "got INT", 0),
+        ("release-after", "got INT", 0),
+        ("run --stop-signal=TERM", "got TERM", 130),
+    ] {
+        let namespace = Namespace::new().await;
+        let mut process = Process::spawn(&mut wrap(&namespace, wrapper, REPORTER));
+        reported(&process, "ready").await;
+        process.signal(Signal::INT);
+        assert_eq!(process.line("got ").await.text, got, "{wrapper}");
+        process.signal(Signal::POWER);
+        assert_eq!((process.exited().await.code(), process.count("got ")), (Some(code), 1), "{wrapper}");
+    }
+}
+
+#[tokio::test]
+async fn a_stop_before_the_commands_start_is_no_success() {
+    for wrapper in WRAPPERS {
+        let proxy = Proxy::start_plain(Namespace::new().await.admin());
+        let asked = proxy.inject(Requests::all(), Fault::Hang);
+        let mut process =
+            Process::spawn(&mut handover(proxy.access(), &format!("{wrapper} --lease={LEASE} -- sleep 600")));
+        asked.struck(1).await;
+        assert_eq!(process.terminate().await.code(), Some(143), "{wrapper}");
+    }
 }

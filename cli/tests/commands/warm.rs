@@ -1,6 +1,6 @@
 //! `run --promote --demote`.
 
-use kube_handover_lab::{Judge, Namespace, Process, Proxy, Signal, eventually};
+use kube_handover_lab::{Judge, Namespace, Process, Proxy, Signal, command, eventually};
 use rustix::process::{Pid, kill_process};
 
 use crate::{program::*, support::*};
@@ -278,4 +278,78 @@ async fn a_bad_action_is_named_before_the_program_starts() {
         assert_contains(&run.stderr(), &[cause]);
         assert_eq!(run.stdout(), "");
     }
+}
+
+#[tokio::test]
+async fn a_promote_that_is_pending_while_the_program_fails_its_check_ends_at_the_health_timeout() {
+    let (namespace, _) = stage().await;
+    for by_url in [true, false] {
+        let judge = Judge::new();
+        let a = Program::new("a", &judge);
+        a.hold("gate");
+        let promote = if by_url { a.url("promote?gate") } else { a.curl("promote?gate") };
+        let mut first =
+            a.warm(namespace.admin(), "--start-timeout=10m --health-timeout=3s", &promote, &a.url("demote"));
+        first.line("got /promote").await;
+        let mut second = standby(namespace.admin(), &judge, "").await;
+        let program = Pid::from_raw(reported(&first, "program ").await.parse().unwrap()).unwrap();
+        kill_process(program, Signal::STOP).unwrap();
+        assert_eq!(judge.started(1).await.name, "second");
+        assert_eq!(first.exited().await.code(), Some(137));
+        assert_contains(&first.stderr(), &["work_stalled", "health timeout of 3s", "/ready has failed"]);
+        second.terminate().await;
+    }
+}
+
+#[tokio::test]
+async fn a_slow_promote_of_a_program_that_passes_its_check_outlasts_the_health_timeout() {
+    let namespace = Namespace::new().await;
+    let probe = r#"--standby-probe={"exec":{"command":["true"]},"timeoutSeconds":60}"#;
+    let flags = format!("--demote=true --health-timeout=100ms {probe}");
+    let mut run = run_script(namespace.admin(), &flags, "exec sleep 600");
+    let mut run = Process::spawn(run.env("KUBE_HANDOVER_PROMOTE", "sleep 1"));
+    run.line("promoted").await;
+    assert_eq!(run.terminate().await.code(), Some(0));
+}
+
+#[tokio::test]
+async fn an_orphan_that_the_program_makes_during_an_action_is_not_the_actions() {
+    let namespace = Namespace::new().await;
+    let [ask, answer] = ["ask", "answer"].map(|name| namespace.directory().join(name).display().to_string());
+    exits(0, command("mkfifo").args([&ask, &answer])).await;
+    let script =
+        format!("while read -r _ <{ask}; do (setsid sleep 600 & echo worker $!); echo >{answer}; done");
+    let action = format!("sh -c 'echo >{ask}; read -r _ <{answer}'");
+    let mut run = run_script(namespace.admin(), "", &script);
+    let mut run =
+        Process::spawn(run.env("KUBE_HANDOVER_PROMOTE", &action).env("KUBE_HANDOVER_DEMOTE", &action));
+    run.line("promoted").await;
+    assert_eq!(run.terminate().await.code(), Some(0), "{}", run.stderr());
+    assert_eq!((run.count("demoted"), run.count("worker "), run.count("command_killed")), (1, 2, 0));
+    assert!(!is_alive(&reported(&run, "worker ").await));
+}
+
+#[tokio::test]
+async fn what_promote_has_left_behind_counts_only_while_it_runs() {
+    let namespace = Namespace::new().await;
+    let mut run = run_script(namespace.admin(), "--demote=true", "exec sleep 600");
+    let mut run =
+        Process::spawn(run.env("KUBE_HANDOVER_PROMOTE", "sh -c 'setsid sleep 600 & echo left $! $PPID'"));
+    run.line("promoted").await;
+    let left = reported(&run, "left ").await;
+    let (straggler, keeper) = left.split_once(' ').unwrap();
+    kill_process(Pid::from_raw(straggler.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    let is_reaped = async || (!std::path::Path::new("/proc").join(keeper).exists()).then_some(());
+    eventually("its keeper has gone", is_reaped).await;
+    assert_eq!((run.terminate().await.code(), run.count("demoted")), (Some(0), 1));
+}
+
+#[tokio::test]
+async fn a_promote_whose_keeper_is_killed_is_in_doubt() {
+    let namespace = Namespace::new().await;
+    let mut run = run_script(namespace.admin(), "--demote=true", "exec sleep 600");
+    let promote = "sh -c 'setsid sleep 600 & echo straggler $!; kill -KILL $PPID; wait'";
+    let run = exits(137, run.env("KUBE_HANDOVER_PROMOTE", promote)).await;
+    assert_contains(&run.stderr(), &["promote_in_doubt"]);
+    assert!(!is_alive(&reported(&run, "straggler ").await));
 }

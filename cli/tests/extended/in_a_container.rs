@@ -17,7 +17,7 @@ async fn as_pid_1_it_reaps_orphans_and_obeys_sigterm() {
     assert_eq!(reported(&container.process, "parent ").await, "1");
     eventually("only the command is left", async || (children(&container.pid).len() == 1).then_some(()))
         .await;
-    assert_eq!(container.terminate().await, Some(0));
+    assert_eq!(container.terminate().await, Some(143));
     assert_eq!(namespace.holder(LEASE).await, None);
 }
 

@@ -32,7 +32,7 @@ async fn it_returns_after_the_release_and_the_process_stays_out_until_sigterm() 
     }
     throughout(Duration::from_secs(4), "it stays out", async || namespace.holder(LEASE).await.is_none())
         .await;
-    assert_eq!(pod.terminate().await, Some(0));
+    assert_eq!(pod.terminate().await, Some(143));
     assert_eq!(pod.process.count("ERROR"), 0);
 }
 
@@ -52,7 +52,7 @@ async fn it_reaches_only_its_own_container_on_a_shared_network() {
     assert!(judge.stop_requests().is_empty() && judge.is_working());
 
     // The standby has left the race as well.
-    assert_eq!(first.terminate().await, Some(0));
+    assert_eq!(first.terminate().await, Some(143));
     throughout(Duration::from_secs(2), "nobody leads", async || namespace.holder(LEASE).await.is_none())
         .await;
 }

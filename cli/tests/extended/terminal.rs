@@ -47,7 +47,7 @@ async fn the_command_reads_the_terminal_and_ctrl_c_is_a_requested_stop() {
     keyboard.write_all(b"one\ntwo\n").unwrap();
     terminal.line("heard one two").await;
     keyboard.write_all(CTRL_C).unwrap();
-    assert_eq!(terminal.exited().await.code(), Some(0));
+    assert_eq!(terminal.exited().await.code(), Some(130));
     assert_eq!(namespace.holder(LEASE).await, None);
 }
 

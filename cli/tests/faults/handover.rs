@@ -134,7 +134,7 @@ async fn a_full_stderr_pipe_delays_no_kill_or_release() {
 
     a.process.signal(Signal::TERM);
     stage.judge.started(2).await;
-    assert!(!a.process.exited().await.success(), "the stop was forced");
+    assert_eq!(a.process.exited().await.code(), Some(137), "the stop was forced");
     assert_eq!(stage.workers(), ["a", "b"]);
 }
 

@@ -130,7 +130,7 @@ async fn a_drain_without_the_api_server_is_cut_short_by_the_deadline() {
     a.process.signal(Signal::TERM);
     let gone = stage.judge.idle().await;
     assert_under(SHORT.lease, a.last_renewal(), gone);
-    assert!(!a.process.exited().await.success());
+    assert_eq!(a.process.exited().await.code(), Some(137));
     assert_waited(SHORT.lease, a.last_renewal(), stage.judge.started(2).await.at);
     assert_eq!(stage.workers(), ["a", "b"]);
 }

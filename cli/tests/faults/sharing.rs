@@ -89,7 +89,7 @@ pub async fn they_stand_by_and_follow_our_release(neighbour: Neighbour) {
 
     // The drain outlasts their polls, so they see the Lease at least once during it.
     let signalled = Instant::now();
-    assert!(first.terminate().await.success());
+    assert_eq!(first.terminate().await.code(), Some(143));
     let waited = neighbour.leads(&second).await.duration_since(signalled);
     assert!(waited > DRAIN, "they began after {waited:?}, while our work was draining");
     assert!(waited < DRAIN + SOONER_THAN_EXPIRY, "they took {waited:?} to follow our release");

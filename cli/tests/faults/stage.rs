@@ -213,7 +213,7 @@ impl Candidate {
     /// Asks it to stop, and checks that this goes well.
     pub async fn stop(&mut self) {
         let status = self.process.terminate().await;
-        assert!(status.success(), "{status}");
+        assert_eq!(status.code(), Some(143));
     }
 }
 

@@ -13,7 +13,9 @@ use crate::{BoxError, api::never_connected, error::Invalid};
 
 pub(super) fn address(text: String) -> Result<Authority, Invalid> {
     let parsed = text.parse::<Authority>().ok();
-    parsed.filter(|address| is_plain(address) && address.port().is_some()).ok_or(Invalid::Address(text))
+    parsed
+        .filter(|address| is_plain(address) && address.port().is_some())
+        .ok_or_else(|| Invalid::Address(without_secrets(&text)))
 }
 
 fn url(text: String) -> Result<Uri, Invalid> {
@@ -23,12 +25,18 @@ fn url(text: String) -> Result<Uri, Invalid> {
     text.parse().ok().filter(usable).ok_or_else(|| Invalid::Url(without_secrets(&text)))
 }
 
-/// A URL for the log, without its user, password and query.
+/// A URL for the log, without its user, password, query and fragment.
 pub fn without_secrets(url: &str) -> String {
-    let url = url.split('?').next().unwrap_or_default();
-    let Some((before, rest)) = url.rsplit_once('@') else { return url.to_owned() };
-    let scheme = before.find("://").map_or("", |end| &before[..end + "://".len()]);
-    format!("{scheme}***@{rest}")
+    const QUERY: [char; 2] = ['?', '#'];
+    let without_query = |text: &str| text.split(QUERY).next().unwrap_or_default().to_owned();
+    let Some((before, rest)) = url.rsplit_once('@') else { return without_query(url) };
+    let scheme = before.split_once("://").filter(|(name, _)| name.chars().all(char::is_alphanumeric));
+    let scheme = scheme.map(|(name, _)| format!("{name}://")).unwrap_or_default();
+    match before.contains(QUERY) {
+        // That is either in a password, or has begun a query that goes on.
+        true => format!("{scheme}***"),
+        false => format!("{scheme}***@{}", without_query(rest)),
+    }
 }
 
 /// A host, and perhaps a port that can be dialled. `Authority` also takes a user name, and any text as a port.

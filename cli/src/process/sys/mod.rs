@@ -6,7 +6,10 @@ mod tether;
 
 use std::{
     io,
-    os::unix::process::{CommandExt, ExitStatusExt},
+    os::{
+        fd::{FromRawFd, OwnedFd, RawFd},
+        unix::process::{CommandExt, ExitStatusExt},
+    },
     process::{Command, ExitStatus},
 };
 
@@ -20,8 +23,10 @@ pub use self::{
     tether::Tether,
 };
 
-/// Children of every kind, of this thread only, without blocking.
-const WAIT_FLAGS: u32 = (libc::__WALL | libc::__WNOTHREAD | libc::WNOHANG) as u32;
+/// Children of every kind, of this thread only.
+const OUR_CHILDREN: u32 = (libc::__WALL | libc::__WNOTHREAD) as u32;
+/// The same without blocking.
+const WAIT_FLAGS: u32 = OUR_CHILDREN | libc::WNOHANG as u32;
 
 pub enum Reaped {
     Child(Pid, ExitStatus),
@@ -30,7 +35,16 @@ pub enum Reaped {
 }
 
 pub fn reap_one() -> Reaped {
-    match rustix::process::wait(WaitOptions::from_bits_retain(WAIT_FLAGS)) {
+    reap(WAIT_FLAGS)
+}
+
+/// Blocks while all are running.
+pub fn reap_next() -> Reaped {
+    reap(OUR_CHILDREN)
+}
+
+fn reap(flags: u32) -> Reaped {
+    match rustix::process::wait(WaitOptions::from_bits_retain(flags)) {
         Ok(Some((pid, status))) => Reaped::Child(pid, ExitStatus::from_raw(status.as_raw())),
         Err(Errno::CHILD) => Reaped::NoChildren,
         // Only ECHILD proves that the work has stopped.
@@ -49,6 +63,14 @@ pub fn send(pid: Pid, signal: i32) -> io::Result<()> {
     match unsafe { libc::kill(pid.as_raw_pid(), signal) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Takes over a descriptor that our parent has left open for us. Call it once, before anything is opened.
+pub fn inherited(number: RawFd) -> Option<OwnedFd> {
+    // SAFETY: fcntl touches no memory, and succeeds only for an open descriptor, which nothing here owns yet.
+    unsafe {
+        (libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) == 0).then(|| OwnedFd::from_raw_fd(number))
     }
 }
 

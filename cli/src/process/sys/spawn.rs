@@ -6,7 +6,7 @@
 
 use std::{
     convert::Infallible,
-    ffi::{CString, c_char, c_int, c_void},
+    ffi::{CStr, CString, c_char, c_int, c_void},
     io,
     mem::MaybeUninit,
     os::fd::BorrowedFd,
@@ -15,7 +15,7 @@ use std::{
 };
 
 use rustix::{
-    io::{Errno, FdFlags},
+    io::FdFlags,
     process::{Pid, WaitOptions},
 };
 
@@ -37,7 +37,7 @@ pub struct Ties<'a> {
     pub group: Group,
     pub tether: Option<&'a Tether>,
     /// Inherited, like the standard streams.
-    pub keep_open: Option<BorrowedFd<'a>>,
+    pub keep_open: &'a [BorrowedFd<'a>],
 }
 
 /// All that the child needs, since it must not allocate, lock or unwind.
@@ -51,14 +51,13 @@ struct Plan<'a> {
     error: AtomicI32,
 }
 
-/// Looks the first word up in `PATH`.
-pub fn spawn(words: &[CString], environment: &[CString], ties: Ties) -> io::Result<Pid> {
+/// Looks `program` up in `PATH`.
+pub fn spawn(program: &CStr, words: &[CString], environment: &[CString], ties: Ties) -> io::Result<Pid> {
     let list = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
-    let program = words.first().ok_or(Errno::NOENT)?.as_ptr();
     // Its items give it the alignment of a stack.
     let mut stack = Box::<[u128]>::new_uninit_slice(STACK / size_of::<u128>() + words.len());
     let plan = Plan {
-        program,
+        program: program.as_ptr(),
         arguments: list(words),
         environment: list(environment),
         parent: rustix::process::getpid(),
@@ -101,7 +100,7 @@ fn become_program(plan: &Plan) -> io::Result<Infallible> {
         let pid = rustix::process::getpid().as_raw_pid();
         tether.tie(if group == Group::Ours { pid } else { -pid })?;
     }
-    if let Some(descriptor) = keep_open {
+    for descriptor in keep_open {
         rustix::io::fcntl_setfd(descriptor, FdFlags::empty())?;
     }
     for signal in 1..=libc::SIGRTMAX() {

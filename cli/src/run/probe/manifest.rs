@@ -9,7 +9,10 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{Probe, Test, Tolerance};
-use crate::process::{self, CommandLine};
+use crate::{
+    process::{self, CommandLine},
+    secrets,
+};
 
 const BETWEEN_CONNECTIONS: Duration = Duration::from_millis(2);
 const BETWEEN_COMMANDS: Duration = Duration::from_millis(100);
@@ -64,7 +67,7 @@ impl FromStr for Probe {
 
     fn from_str(json: &str) -> anyhow::Result<Self> {
         let probe: Manifest = serde_json::from_str(json.trim_start_matches('\u{feff}'))
-            .map_err(|error| anyhow!("it is not a Kubernetes probe in JSON: {error}"))?;
+            .map_err(|error| anyhow!("it is not a Kubernetes probe in JSON: {}", without_value(&error)))?;
         ensure!(probe.grpc.is_none(), "grpc is not supported: use exec with a gRPC client, or tcpSocket");
         ensure!(
             probe.termination_grace_period_seconds.is_none(),
@@ -110,10 +113,13 @@ impl HttpGet {
         };
         let mut headers = HeaderMap::new();
         for Header { name, value } in self.http_headers.into_iter().flatten() {
-            let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-            let key = HeaderName::from_str(&name).ok().filter(|_| is_plain);
-            let key =
-                key.with_context(|| format!("the header name {name:?} is not letters, digits and '-'"))?;
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
+            let key = HeaderName::from_str(&name).ok().filter(|_| name.chars().all(is_plain));
+            let key = key.with_context(|| {
+                // The rest may be its value.
+                let start = name.split_inclusive(|c| !is_plain(c)).next().unwrap_or_default();
+                format!("the header name that begins with {start:?} is not letters, digits and '-'")
+            })?;
             let value = value.unwrap_or_default().trim_matches([' ', '\t']).parse();
             headers.try_append(
                 key,
@@ -124,7 +130,7 @@ impl HttpGet {
         let path = self.path.unwrap_or_default();
         let get = internals::http_get(origin.clone(), headers)?.at(&path);
         let get = get.map_err(|error| anyhow!("the path is not valid: {error}"))?;
-        let shown = path.split('?').next().unwrap_or_default().trim_start_matches('/');
+        let shown = internals::without_secrets(path.trim_start_matches('/'));
         Ok((Test::Http(get), format!("{origin}/{}", shown.escape_debug())))
     }
 }
@@ -141,10 +147,20 @@ impl Exec {
     fn test(self) -> anyhow::Result<(Test, String)> {
         ensure!(!self.command.iter().any(|word| word.contains('\0')), "exec's command has a NUL character");
         // Its arguments may hold a password.
-        let target = format!("the command {:?}", self.command.first().map_or("", String::as_str));
+        let target =
+            format!("the command {:?}", secrets::program(self.command.first().map_or("", String::as_str)));
         let command = CommandLine::new(self.command).context("exec's command is empty")?;
-        process::probe::check_keeper()?;
+        process::check_keeper("an exec probe")?;
         Ok((Test::Exec(command), target))
+    }
+}
+
+/// serde quotes a value of the wrong type, such as a header or a command line that is written as one string.
+fn without_value(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid ")) {
+        Some((_, expected)) => format!("expected {expected}"),
+        None => message,
     }
 }
 
@@ -172,7 +188,8 @@ fn host(given: Option<String>) -> anyhow::Result<String> {
         let is_name = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
         ensure!(
             is_name || host.parse::<IpAddr>().is_ok(),
-            "the host {host:?} is neither a name nor an IP address"
+            "the host {:?} is neither a name nor an IP address",
+            internals::without_secrets(&host)
         );
         return Ok(host);
     }

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::{Ending, Failure, Job, Supervisor, term_variables};
 use crate::{
-    process::{self, CannotStart, KillCause},
+    process::{self, CannotStart, KillCause, errand::Report},
     run::action::{Action, Failed},
 };
 
@@ -97,8 +97,7 @@ impl Supervisor<'_> {
         let promoted = tokio::select! {
             biased;
             promoted = self.promote(promote, term) => promoted?,
-            limit = &mut start_limit => {
-                let why = format!("promote has not succeeded within the start timeout of {limit}");
+            why = health.promote_limit(&mut start_limit) => {
                 internals::give_up(term, Reason::WorkStalled, &why);
                 return Err(Fate::Kill(KillCause::Stalled));
             }
@@ -197,23 +196,20 @@ impl Supervisor<'_> {
         term: &Term,
     ) -> Result<Result<(), Failed>, Fate> {
         let (token, proof_of_life) = (term.token().to_string(), self.proof_of_life());
-        if let Err(error) = self.family.start_errand(command, &term_variables(term, &token), proof_of_life) {
-            return Ok(Err(Failed::Refused(internals::with_causes(&error))));
-        }
-        let status = loop {
-            self.next_event().await?;
-            if let Some(status) = self.family.errand_status() {
-                break status;
-            }
+        let report = match self.family.start_errand(command, &term_variables(term, &token), proof_of_life) {
+            Ok(report) => report,
+            Err(error) => return Ok(Err(Failed::Refused(internals::with_causes(error.as_ref())))),
         };
-        // Looked at now, so that orphans which COMMAND makes later in the term are not taken for its own.
-        if !self.family.errand_has_left_anyone() {
+        let report = self.attend(report.read()).await?;
+        if let Some(Report::NotStarted(_) | Report::Exited { has_left_anyone: false, .. }) = report {
             self.family.end_errand();
         }
-        // A client that gives up has often sent its request.
-        Ok(match process::exit_code(status) {
-            0 => Ok(()),
-            code => Err(Failed::InDoubt(format!("exit code {code}"))),
+        Ok(match report {
+            Some(Report::Exited { code: 0, .. }) => Ok(()),
+            // A client that gives up has often sent its request.
+            Some(Report::Exited { code, .. }) => Err(Failed::InDoubt(format!("exit code {code}"))),
+            Some(Report::NotStarted(why)) => Err(Failed::Refused(why)),
+            None => Err(Failed::InDoubt("the process that watched it has died".into())),
         })
     }
 
@@ -242,7 +238,7 @@ impl Supervisor<'_> {
             return;
         }
         self.shutdown.cancel();
-        self.family.terminate(self.args.command.stops_on());
+        self.ask_to_stop();
         let mut drained = pin!(sleep(self.args.drain_timeout.unwrap_or(Timings::default().drain_timeout)));
         let mut killed_for = None;
         while self.family.is_alive() && killed_for.is_none() {
