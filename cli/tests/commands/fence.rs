@@ -153,7 +153,7 @@ async fn a_standbys_question_that_hangs_holds_up_no_handover() {
     let mut first = leader(namespace.admin(), &judge, Work::Prompt, "").await;
     let second = standby(proxy.access(), &judge, "").await;
     hanging.struck(1).await;
-    assert!(first.terminate().await.success());
+    assert_eq!(first.terminate().await.code(), Some(143));
     judge.started(2).await;
     assert_eq!(second.count("fence"), 0);
 }
