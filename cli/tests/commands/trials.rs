@@ -151,7 +151,7 @@ async fn a_program_that_is_never_ready_is_stopped_at_the_start_timeout_but_only_
     app.judge.started(3).await;
     assert_contains(
         &event(&app.namespace, "TrialFailed").await.1,
-        &[NEW, "not healthy within 3s (", "false"],
+        &[NEW, r#"not healthy within 3s (the command "false": "#],
     );
 
     let proven = app.pod(OLD, "proven", &flags);

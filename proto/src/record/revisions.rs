@@ -123,7 +123,9 @@ pub struct FailedTrial {
 impl fmt::Display for FailedTrial {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { revision, attempt } = self;
-        let quoted = |text: &str| clipped(text).escape_debug().to_string().replace("\'", "'");
+        // Quotes are harmless here, and common in a detail.
+        let quoted =
+            |text: &str| clipped(text).escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"");
         write!(formatter, "the revision {}", quoted(revision))?;
         attempt.label.iter().try_for_each(|label| write!(formatter, " ({})", quoted(label)))?;
         write!(formatter, " failed trial {} on {}: ", attempt.number, quoted(attempt.holder.as_str()))?;
