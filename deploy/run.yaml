@@ -49,6 +49,8 @@ spec:
           env:
             - name: KUBE_HANDOVER_TEMPLATE_HASH # Tells a new revision, which has to prove itself, from the old.
               valueFrom: { fieldRef: { fieldPath: "metadata.labels['pod-template-hash']" } }
+            - name: POD_IP # For --service. A pod on trial can lead before its status has an address.
+              valueFrom: { fieldRef: { fieldPath: status.podIP } }
           ports:
             - { name: probes, containerPort: 8080 }
           readinessProbe:
