@@ -65,7 +65,7 @@ impl Election {
     /// Gives the Lease these labels and owner references, if this candidate is the one to create it.
     ///
     /// With an owner in the same namespace, such as the Deployment, uninstalling removes the Lease. Other fields of
-    /// `metadata` are not used, and a Lease that exists is left as it is.
+    /// `metadata` are not used, and a Lease that exists is left as it is, but for the uid of an owner that has been made again.
     pub fn lease_metadata(mut self, metadata: kube::core::ObjectMeta) -> Self {
         self.lease.metadata = metadata;
         self

@@ -40,9 +40,9 @@ pub fn reports_health(mut election: Election, reports: bool) -> Election {
 }
 
 /// With a `trial`, the candidate is ready only once a term of its revision has got to [`report_healthy`]. Unless it
-/// `yields`, it does not step down for the trial of another.
+/// `yields`, it is a job, which does not step down for the trial of another.
 pub fn with_trial(mut election: Election, trial: Option<crate::proto::Trial>, yields: bool) -> Election {
-    (election.lease.trial, election.lease.yields_to_trials) = (trial, yields);
+    (election.lease.trial, election.lease.once) = (trial, !yields);
     election
 }
 

@@ -71,15 +71,16 @@ fn live_leader(args: &Args, leases: &Leases, follower: &Follower) -> Result<Stri
     };
     let revision =
         observation.record().and_then(Record::current_mark).and_then(|mark| mark.revision.as_deref());
-    let at = revision.map_or("with no revision".into(), |revision| format!("at revision {revision:?}"));
+    let at = revision.map(|revision| format!(" at revision {revision:?}")).unwrap_or_default();
     match (&args.revision, observation.healthy_for()) {
         (Some(wanted), _) if revision != Some(wanted) => {
+            let at = if revision.is_some() { &at } else { " with no revision" };
             let trial = report(Verdict::Healthy).last_trial();
-            Err(text::escape(&format!("{holder:?} holds the Lease {at}, not {wanted:?}{trial}")))
+            Err(text::escape(&format!("{holder:?} holds the Lease{at}, not {wanted:?}{trial}")))
         }
-        (_, Some(healthy)) if healthy >= args.stable_for => Ok(format!("{holder:?} leads {at}")),
+        (_, Some(healthy)) if healthy >= args.stable_for => Ok(format!("{holder:?} leads{at}")),
         (_, Some(healthy)) => Err(format!(
-            "{holder:?} leads {at}, but this term was seen to be healthy for only {} of {}",
+            "{holder:?} leads{at}, but this term was seen to be healthy for only {} of {}",
             duration::show(healthy),
             duration::show(args.stable_for)
         )),

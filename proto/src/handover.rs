@@ -12,6 +12,8 @@ pub struct Handover {
     pub cause: Cause,
     pub drain: Option<Duration>,
     pub gap: Gap,
+    /// From the release for a dead holder. The work has stopped at some time between its last write and that.
+    pub since_proof: Option<Duration>,
 }
 
 /// Why the earlier term ended.
@@ -69,6 +71,7 @@ struct Sign {
 pub struct Chronicle {
     /// The last state in which the Lease existed.
     last: Option<Record>,
+    last_changed: Instant,
     absent: bool,
     /// Whether the last holder's term was one of ours.
     marked: bool,
@@ -114,6 +117,9 @@ impl Chronicle {
         if held {
             self.marked = record.current_mark().is_some();
         }
+        if self.last.as_ref().is_none_or(|last| last.version != record.version) {
+            self.last_changed = now;
+        }
         (self.last, self.absent) = (Some(record.clone()), false);
     }
 
@@ -156,6 +162,14 @@ impl Chronicle {
             }
             None => Gap::Measured(watched),
         };
-        Some(Handover { from: sign.holder.clone(), cause, drain: drain.map(Duration::from_millis), gap })
+        let since_proof =
+            (cause.as_str() == Reason::CrashTakeover.as_str()).then(|| now.since(self.last_changed));
+        Some(Handover {
+            from: sign.holder.clone(),
+            cause,
+            drain: drain.map(Duration::from_millis),
+            gap,
+            since_proof,
+        })
     }
 }

@@ -123,12 +123,18 @@ impl Unsent {
     }
 }
 
-fn describe(Handover { from, cause, drain, gap }: &Handover) -> String {
+fn describe(Handover { from, cause, drain, gap, since_proof }: &Handover) -> String {
     let from = from.as_ref().map(|from| format!(" from {}", shortened(from.as_str()))).unwrap_or_default();
     let drain = drain.map(|drain| format!(", drain {drain:?}")).unwrap_or_default();
     let gap = match gap {
         Gap::Measured(gap) => format!("{gap:.1?}"),
         Gap::Estimated(gap) => format!("about {gap:.1?}"),
     };
-    format!("took over{from}: {}{drain}, gap {gap}", cause.as_str())
+    match since_proof {
+        Some(since) => format!(
+            "took over{from}: {}, {since:.1?} after its death was proved, {gap} after its last renewal",
+            cause.as_str()
+        ),
+        None => format!("took over{from}: {}{drain}, gap {gap}", cause.as_str()),
+    }
 }

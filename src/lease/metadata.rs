@@ -1,13 +1,16 @@
 //! The labels and owners that a Lease is created with.
+//!
+//! A Lease that is deleted during a term may have been collected, because its owner is gone. With that owner it would be
+//! collected again, and each time a newcomer could find it free. So it is written back without one until its release.
 
 use kube::core::ObjectMeta;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     ConfigError,
     error::Invalid,
     names::{is_label_key, is_label_value},
-    proto::Record,
+    proto::{MarkState, Record, Request},
 };
 
 /// Refuses what the API server would, since a Lease that cannot be created leaves the candidates without a leader.
@@ -24,8 +27,52 @@ pub(super) fn validate(metadata: &ObjectMeta) -> Result<(), ConfigError> {
     }
 }
 
-pub(super) fn add(metadata: &ObjectMeta, record: &mut Record) {
-    let ObjectMeta { labels, owner_references, .. } = metadata.clone();
-    let metadata = ObjectMeta { labels, owner_references, ..ObjectMeta::default() };
-    record.foreign = Some(json!({ "metadata": metadata }).into());
+pub(super) struct Metadata {
+    given: ObjectMeta,
+    /// The Lease was written back, and has yet to get its owners.
+    disowned: bool,
+}
+
+impl Metadata {
+    pub fn new(given: ObjectMeta) -> Self {
+        Self { given, disowned: false }
+    }
+
+    pub fn add_to(&mut self, request: &mut Request) {
+        let ObjectMeta { labels, owner_references: owners, .. } = &self.given;
+        match request {
+            Request::Create(record) => {
+                self.disowned = record.current_mark().is_some_and(|mark| mark.state == MarkState::Draining);
+                let owner_references = owners.clone().filter(|_| !self.disowned);
+                let metadata =
+                    ObjectMeta { labels: labels.clone(), owner_references, ..ObjectMeta::default() };
+                record.foreign = Some(json!({ "metadata": metadata }).into());
+            }
+            Request::Update(record) if record.holder().is_none() && self.disowned => {
+                edit_owners(record, |found| {
+                    if found.is_empty() {
+                        found.extend(owners.iter().flatten().map(|owner| json!(owner)));
+                    }
+                });
+            }
+            // An owner that was deleted and made again has a new uid. With the old one, the Lease would be collected.
+            Request::Update(record) if record.holder().is_some() => {
+                for owner in owners.iter().flatten() {
+                    edit_owners(record, |found| {
+                        let same = found
+                            .iter_mut()
+                            .filter(|it| it["kind"] == *owner.kind && it["name"] == *owner.name);
+                        same.for_each(|it| *it = json!(owner));
+                    });
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn edit_owners(record: &mut Record, edit: impl FnOnce(&mut Vec<Value>)) {
+    let lease = record.foreign.as_mut().map(std::sync::Arc::make_mut);
+    let Some(metadata) = lease.and_then(|lease| lease.get_mut("metadata")?.as_object_mut()) else { return };
+    metadata.entry("ownerReferences").or_insert(json!([])).as_array_mut().map(edit);
 }

@@ -9,7 +9,7 @@ use std::{
 use kube::core::ObjectMeta;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Lease, metadata};
+use super::{Lease, metadata::Metadata};
 use crate::{
     api::LeaseApi,
     proto::{Connection, Input, Record, Reply, Request, RequestId, Uid, Version, WatchEvent},
@@ -22,7 +22,7 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 
 pub(super) struct Requests {
     lease: Arc<Lease>,
-    metadata: ObjectMeta,
+    metadata: Metadata,
     /// `None` if the election is disabled.
     api: Option<LeaseApi>,
     unopposed: Unopposed,
@@ -34,7 +34,7 @@ impl Requests {
     pub fn new(api: Option<LeaseApi>, lease: Arc<Lease>, metadata: ObjectMeta) -> Self {
         Self {
             lease,
-            metadata,
+            metadata: Metadata::new(metadata),
             api,
             unopposed: Unopposed::default(),
             tasks: HashMap::new(),
@@ -43,9 +43,7 @@ impl Requests {
     }
 
     pub fn send(&mut self, id: RequestId, mut request: Request, connection: Connection) {
-        if let Request::Create(record) = &mut request {
-            metadata::add(&self.metadata, record);
-        }
+        self.metadata.add_to(&mut request);
         let Some(api) = self.api.clone() else { return self.lease.tell(self.unopposed.answer(id, request)) };
         self.tasks.retain(|_, task| !task.is_finished());
         let (lease, queued) = (self.lease.clone(), self.lease.clone());

@@ -81,37 +81,58 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         .with_context(|| format!("cannot hand over the Lease {}/{}", leases.namespace(), args.name))?;
 
     let trace = (args.force && written).then(|| trace::leave(&leases, &args.name, &first, at));
-    let (leader, _) = tokio::join!(successor(&mut follower, &ordered, &patience), OptionFuture::from(trace));
-    if let Some(leader) = leader {
-        let how = if first.holder() == Some(&leader) {
-            "leads again: no other candidate took over"
-        } else {
-            "is the new leader"
-        };
-        if let Some(pod) = args.to.filter(|pod| !leader.goes_by(pod)) {
-            bail!("{pod:?} did not take the Lease: {leader:?} {how}");
-        }
-        return text::print(&format!("{leader:?} {how}")).map(|()| ExitCode::SUCCESS);
-    }
+    let mut started = Vec::new();
+    let (serving, _) =
+        tokio::join!(successor(&mut follower, &ordered, &patience, &mut started), OptionFuture::from(trace));
     let waited = duration::show(timeout);
+    let failed = |pod: &Identity| started.iter().any(|it| it.goes_by(pod));
+    if let Some((leader, transitions)) = serving {
+        let how = match (first.holder() == Some(&leader), transitions - first.transitions()) {
+            (false, _) => "is the new leader",
+            // Its own release and acquisition count once.
+            (true, 0 | 1) => "leads again: no other candidate took over",
+            (true, _) => "leads again, after the Lease had changed hands meanwhile",
+        };
+        return match args.to.filter(|pod| !leader.goes_by(pod)) {
+            Some(pod) if failed(&pod) => {
+                bail!("{pod:?} took the Lease, but did not come to serve: {leader:?} {how}")
+            }
+            Some(pod) => bail!("{pod:?} did not take the Lease: {leader:?} {how}"),
+            None => text::print(&format!("{leader:?} {how}")).map(|()| ExitCode::SUCCESS),
+        };
+    }
+    let outcome = match started.last() {
+        Some(last) => format!("{last:?} took the Lease, but has not served within {waited}"),
+        None if args.force => format!("no candidate took the Lease within {waited}"),
+        None => format!("no new leader within {waited}"),
+    };
     if args.force {
-        return text::print(&format!("released; no candidate took the Lease within {waited}"))
-            .map(|()| ExitCode::SUCCESS);
+        return text::print(&format!("released; {outcome}")).map(|()| ExitCode::SUCCESS);
     }
     let verdict = follower.verdict().await?;
     let report = Report::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
-    bail!(
-        "no new leader within {waited}: {}; {}",
-        report.message,
-        report.remedy.as_deref().unwrap_or("the request stands")
-    )
+    bail!("{outcome}: {}; {}", report.message, report.remedy.as_deref().unwrap_or("the request stands"))
 }
 
-async fn successor(follower: &mut Follower, ordered: &Ordered, patience: &Patience) -> Option<Identity> {
+/// The first later holder that serves, and the Lease's transitions by then. Those seen before that go into `started`.
+async fn successor(
+    follower: &mut Follower,
+    ordered: &Ordered,
+    patience: &Patience,
+    started: &mut Vec<Identity>,
+) -> Option<(Identity, i32)> {
     while !patience.is_over() {
         follower.step().await;
-        if let Some(record) = follower.observation.record().filter(|record| ordered.is_succeeded_in(record)) {
-            return record.holder().cloned();
+        let Some(record) = follower.observation.record().filter(|record| ordered.is_succeeded_in(record))
+        else {
+            continue;
+        };
+        let holder = record.holder()?.clone();
+        if !record.current_mark().is_some_and(|mark| mark.starting) {
+            return Some((holder, record.transitions()));
+        }
+        if started.last() != Some(&holder) {
+            started.push(holder);
         }
     }
     None

@@ -1,6 +1,6 @@
 //! `step-down --to`: the requests of a [`Nomination`].
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use kube_handover::internals::Leases;
@@ -14,6 +14,7 @@ use crate::{duration, follow::Patience};
 
 /// A standby answers in one round trip, or after its next read if its watch has died.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
+const SLOW_WRITE: Duration = Duration::from_secs(1);
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 /// The value parser for clap.
@@ -35,24 +36,35 @@ pub async fn order(
 ) -> anyhow::Result<()> {
     let nomination = Nomination::new(pod.clone(), &record);
     let time_to_answer = timeout.min(TIME_TO_ANSWER);
-    let answer = Patience::new(time_to_answer);
-    let (mut invited, mut attempts) = (false, 0);
+    // It runs from the first invitation that has landed.
+    let mut answer: Option<Patience> = None;
+    let (mut attempts, mut slowest) = (0, Duration::ZERO);
     while attempts < ATTEMPTS {
-        let write = match nomination.turn(&record, invited).map_err(|why| refusal(why, &record))? {
+        let write = match nomination.turn(&record, answer.is_some()).map_err(|why| refusal(why, &record))? {
             Turn::TermOver => return Ok(()),
-            Turn::AwaitAnswer if !answer.is_over() => None,
+            Turn::Invite(_) if record.is_slow() => bail!(
+                "its holder's writes are so slow that an invitation could cost it a renewal, so the leader stays; \
+                 try again later, or without --to"
+            ),
+            Turn::AwaitAnswer if !answer.as_ref().is_some_and(Patience::is_over) => None,
             Turn::AwaitAnswer => nomination.withdrawal(&record).map(|write| (write, Write::Withdrawal)),
             Turn::Invite(write) => Some((write, Write::Invitation)),
             Turn::Ask(write) => Some((write, Write::Request)),
         };
         if let Some((write, what)) = write {
-            match (leases.write(name, write).await, what) {
-                (Ok(true), Write::Invitation) => (invited, attempts) = (true, attempts + 1),
+            let sent = Instant::now();
+            let written = leases.write(name, write).await;
+            slowest = slowest.max(sent.elapsed());
+            match (written, what) {
+                (Ok(true), Write::Invitation) => {
+                    answer.get_or_insert_with(|| Patience::new(time_to_answer));
+                    attempts += 1;
+                }
                 (Ok(true), Write::Request) => return Ok(()),
                 (Ok(true), Write::Withdrawal) => bail!(
-                    "{pod:?} has not answered within {}, so the leader stays: it is no ready standby of this Lease, \
-                     may not watch it, or runs a release without --to",
-                    duration::show(time_to_answer)
+                    "{pod:?} has not answered within {}, so the leader stays: {}",
+                    duration::show(time_to_answer),
+                    why_no_answer(slowest)
                 ),
                 (Ok(false), _) => attempts += 1,
                 (Err(error), _) => patience.bear(error).await?,
@@ -63,7 +75,24 @@ pub async fn order(
         let seen = patience.retry(async || leases.get(name).await).await?;
         record = seen.record().cloned().context("it has been deleted")?;
     }
-    bail!("it changed under each of {ATTEMPTS} attempts")
+    let left = if nomination.withdrawal(&record).is_some() {
+        "; the invitation stays until this term ends"
+    } else {
+        ""
+    };
+    bail!("it changed under each of {ATTEMPTS} attempts, which took up to {}{left}", duration::show(slowest))
+}
+
+fn why_no_answer(slowest: Duration) -> String {
+    match slowest > SLOW_WRITE {
+        true => format!(
+            "writes take up to {}, so its answer may have lost to the leader's renewals",
+            duration::show(slowest)
+        ),
+        false => {
+            "it is no ready standby of this Lease, may not watch it, or runs a release without --to".into()
+        }
+    }
 }
 
 enum Write {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube_handover_lab::{Judge, Namespace, Work};
+use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work};
 
 use crate::support::*;
 
@@ -62,4 +62,22 @@ async fn force_succeeds_without_a_candidate() {
     let forced = exits(0, &mut handover(namespace.admin(), "step-down app --force --timeout=1s")).await;
     assert_contains(&forced.stdout(), &["no candidate"]);
     assert_eq!(status(&namespace).await["verdict"], "released");
+}
+
+#[tokio::test]
+async fn a_request_that_is_delayed_while_leadership_moves_away_and_back_says_so() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let _first = leader(namespace.admin(), &judge, Work::Prompt, "").await;
+    let _second = standby(namespace.admin(), &judge, "").await;
+    let proxy = Proxy::start_plain(namespace.admin());
+    let held = proxy.inject(Requests::writes(), Fault::Hang);
+    let mut late = Process::spawn(&mut handover(proxy.access(), "step-down app"));
+    held.struck(1).await;
+    late.signal(Signal::STOP);
+    for _ in 0..2 {
+        exits(0, &mut handover(namespace.admin(), "step-down app")).await;
+    }
+    late.signal(Signal::CONT);
+    assert!(late.exited().await.success());
+    assert_contains(&late.stdout(), &["first_", "after the Lease had changed hands"]);
 }

@@ -1,6 +1,6 @@
 //! `step-down --to`.
 
-use kube_handover_lab::{Judge, Namespace, Process, Work, eventually};
+use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Work, eventually, seconds};
 
 use crate::support::*;
 
@@ -53,4 +53,40 @@ async fn another_electors_lease_is_not_written_to() {
     fails_with(&mut handover(namespace.admin(), "step-down app --to b"), &["does not use kube-handover"])
         .await;
     assert_eq!(namespace.lease(LEASE).await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn it_succeeds_only_once_the_pod_serves() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let _first = leader(namespace.admin(), &judge, Work::Prompt, "").await;
+    let _second = Process::spawn(&mut run_script(
+        namespace.admin(),
+        "--identity=second --promote=false --demote=true",
+        "exec sleep 600",
+    ));
+    next_is(&namespace, "second_").await;
+    let mut step_down = handover(namespace.admin(), "step-down app --to second");
+    // On a busy machine its short term can pass unseen.
+    fails_with(&mut step_down, &["\"second\"", "first_", "leads again, after the Lease had changed hands"])
+        .await;
+}
+
+#[tokio::test]
+async fn a_leader_whose_writes_are_slow_is_left_alone_and_keeps_its_term_beside_a_newcomer() {
+    let (namespace, judge) = (Namespace::new().await, Judge::new());
+    let proxy = Proxy::start_plain(namespace.admin());
+    proxy.inject(Requests::lease_writes(), Fault::Delay(seconds(5)));
+    let mut slow = handover(proxy.access(), "run --lease=app --lease-duration=30s --renew-deadline=20s --");
+    let _first = Process::spawn(slow.args(judge.work("first", Work::Prompt)));
+    let annotations =
+        async || format!("{:?}", namespace.lease(LEASE).await.map(|it| it.metadata.annotations));
+    eventually("it says that it is slow", async || annotations().await.contains("slow").then_some(())).await;
+    let _second = standby(namespace.admin(), &judge, "").await;
+    fails_with(
+        &mut handover(namespace.admin(), "step-down app --to second"),
+        &["so slow", "the leader stays"],
+    )
+    .await;
+    proxy.succeeded(Requests::lease_writes().since(std::time::Instant::now())).await;
+    assert!(!annotations().await.contains("second") && judge.stops().is_empty());
 }

@@ -68,9 +68,7 @@ async fn a_429_that_asks_for_thirty_seconds() {
 /// The proxy drops a write whose client hangs up, as an admission webhook does.
 #[tokio::test]
 async fn every_write_held_for_three_seconds_from_the_start() {
-    // The standby's entry can cost the leader a renewal. The default deadline then has a second to spare for
-    // three round trips, which the simulation grants and a busy machine does not.
-    let timings = Timings { lease: seconds(20), deadline: seconds(15), ..DEFAULT };
+    let timings = DEFAULT;
     let stage = Stage::new(timings).await;
     let [a, b] = ["a", "b"].map(|name| stage.candidate(name));
     for plan in [&a, &b] {

@@ -70,6 +70,7 @@ pub(super) fn bare_mark(holder: Identity, transitions: i32, state: MarkState) ->
         ended_well: false,
         starting: false,
         unrouted: false,
+        slow: false,
         ending: None,
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct Claim {
     pub transitions: i32,
     /// When the last write that is known to be applied was sent.
     pub applied: Option<Instant>,
+    /// See [`Mark::slow`].
+    pub slow: bool,
     pub restores: u32,
     /// When the Lease was free for us, which is where the gap begins.
     pub free_since: Instant,
@@ -57,6 +59,7 @@ impl Claim {
             serial,
             transitions,
             applied: None,
+            slow: false,
             restores: 0,
             free_since,
             ended_well,
@@ -119,6 +122,7 @@ impl Settings {
             ended_well: false,
             starting: false,
             unrouted: false,
+            slow: false,
             ending: None,
         }
     }

@@ -77,10 +77,10 @@ pub struct Settings {
     pub reports_health: bool,
     /// With it, the candidate is ready only once its revision has led and been healthy.
     pub trial: Option<Trial>,
-    /// Whether it steps down when another revision wants its trial.
-    pub yields_to_trials: bool,
     /// Whether each term is unrouted until [`Input::Routed`].
     pub reports_route: bool,
+    /// It is a job, which waits its turn, and does not step down for a trial.
+    pub once: bool,
     /// For jitter.
     pub seed: u64,
 }
@@ -96,8 +96,8 @@ impl Settings {
             offers_to_succeed: true,
             reports_health: false,
             trial: None,
-            yields_to_trials: true,
             reports_route: false,
+            once: false,
             seed,
         }
     }
@@ -179,6 +179,7 @@ impl Machine {
 
     pub fn after_failures(settings: Settings, failed: FailedTerms) -> Self {
         let (role, probation) = (settings.role, settings.trial.clone().map(Probation::new));
+        let once = settings.once;
         Self {
             settings: Arc::new(settings),
             phase: Phase::Standing,
@@ -195,7 +196,7 @@ impl Machine {
             last_intent: None,
             ability: Ability::default(),
             candidacy: Candidacy::new(role, failed.count, failed.last + failure_backoff(failed.count)),
-            succession: Succession::new(),
+            succession: Succession::new(once),
             head_start: HeadStart::default(),
             takeover: Takeover::default(),
             wait_limit: WaitLimit::default(),

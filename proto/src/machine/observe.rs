@@ -162,7 +162,7 @@ impl Machine {
         let me = &self.settings.identity;
         self.holds.on_record(&before, &record, step.now, &self.settings.timings);
         self.wait_limit.on_record(&before, &record);
-        self.succession.on_record(before.record(), &record, me);
+        self.succession.on_record(step.now, before.record(), &record, me);
         self.head_start.on_record(step.now, before.record(), &record, self.watch.is_open());
         self.takeover.note_life(&before, &record, self.settings.proof.as_ref());
         if let Some(until) = self.takeover.on_record(step, &record, &mut self.head_start) {
@@ -220,6 +220,9 @@ impl Machine {
         let (acquiring, free_since) = (claim.applied.is_none(), claim.free_since);
         let this_term = claim.serial;
         if let Some(sent) = claim.confirm(record) {
+            // A hint can make three writes of one renewal: the last that counts, the one that it spoils, and the next.
+            let timings = &self.settings.timings;
+            claim.slow = step.now.since(sent) * 4 > timings.validity().saturating_sub(timings.retry_period);
             if acquiring {
                 self.on_acquired(step, record, sent, free_since)
             } else {
@@ -228,7 +231,7 @@ impl Machine {
         }
         if let Some(StepDown { holder, term, trial }) = record.step_down.as_ref().and_then(|it| it.content())
             && (holder, *term) == (&self.settings.identity, this_term)
-            && (self.settings.yields_to_trials || !trial)
+            && !(self.settings.once && *trial)
         {
             self.end_term(step, Reason::StepDown);
         }

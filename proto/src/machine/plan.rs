@@ -200,7 +200,7 @@ impl Machine {
         let term = self.view.seen.record().filter(held_by_one_of_ours).filter(|_| willing);
         if self.gives_way(step) {
             return term
-                .filter(|term| term.next_in_line() == Some(&self.settings.identity))
+                .filter(|term| term.next_in_line() == Some(&self.settings.identity) && !term.is_slow())
                 .map(|_| Intent::Withdraw);
         }
         // It does not stand in line meanwhile, where it would be in the way of the revision that works.
@@ -277,6 +277,7 @@ impl Machine {
         let mark = self.settings.mark(claim.serial, claim.transitions, state);
         let mark = Mark {
             restores: claim.restores,
+            slow: claim.slow,
             crashes: self.takeover.crashes,
             ended_well: claim.ended_well,
             starting: self.settings.reports_health && term.is_none_or(|term| term.healthy_since.is_none()),

@@ -1,4 +1,4 @@
-//! Choosing the successor: the newest ready standby goes first, unless an operator has invited another.
+//! Choosing the successor: the newest ready standby goes first, or among jobs the oldest, unless an operator has invited another.
 
 use std::time::Duration;
 
@@ -11,9 +11,14 @@ const OFFER_DELAY: Duration = Duration::from_millis(250);
 /// It doubles with each offer that has left no entry, so that a crowd does not keep a slow server busy.
 const OFFER_SPREAD: Duration = Duration::from_secs(2);
 const WIDEST_OFFER_SPREAD: Duration = Duration::from_secs(64);
+/// A job that has just come waits so long before it offers itself, and one that has waited for n seconds an (n + 1)th of it.
+const JOB_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Succession {
+    once: bool,
+    /// Only for a job.
+    waiting_since: Option<Instant>,
     /// How often we may still write ourselves over another's entry, as the newest candidate.
     newcomer_attempts: u8,
     /// Whether we have stood before, which makes a newcomer that records itself now at least as new as we are.
@@ -25,9 +30,11 @@ pub(super) struct Succession {
 }
 
 impl Succession {
-    pub fn new() -> Self {
+    pub fn new(once: bool) -> Self {
         Self {
-            newcomer_attempts: NEWCOMER_ATTEMPTS,
+            once,
+            waiting_since: None,
+            newcomer_attempts: if once { 0 } else { NEWCOMER_ATTEMPTS },
             stood: false,
             offer_at: None,
             offers: 0,
@@ -43,7 +50,9 @@ impl Succession {
         !step.reached(self.gives_way_until)
     }
 
-    pub fn on_record(&mut self, before: Option<&Record>, record: &Record, me: &Identity) {
+    pub fn on_record(&mut self, now: Instant, before: Option<&Record>, record: &Record, me: &Identity) {
+        // An offer that went out with the arrival of a slow renewal would race the next, which goes out then too.
+        self.offer_at.take_if(|at| *at < now);
         let entry = record.successor.as_ref().and_then(Annotation::content);
         if entry.is_some() {
             self.offers = 0;
@@ -58,11 +67,12 @@ impl Succession {
     /// Whether to record ourselves now. `term` is the Lease, if a live holder of ours has it.
     pub fn is_due(&mut self, step: &mut Step, term: Option<&Record>, me: &Identity) -> bool {
         let first_look = !std::mem::replace(&mut self.stood, true);
+        let waited = self.once.then(|| step.now.since(*self.waiting_since.get_or_insert(step.now)));
         if term.is_some_and(|record| invites(record, me)) {
             return true;
         }
         let promised = term.is_some_and(|record| record.step_down.is_some() && record.has_chosen_successor());
-        if promised {
+        if promised || term.is_some_and(Record::is_slow) {
             self.offer_at = None;
             return false;
         }
@@ -71,10 +81,11 @@ impl Succession {
             self.offer_at = None;
             return false;
         }
-        let at = *self.offer_at.get_or_insert_with(|| match (first_look, newcomer) {
-            (true, _) => step.now,
-            (false, true) => step.now + NEWCOMER_DELAY + step.jitter(NEWCOMER_DELAY),
-            (false, false) => {
+        let at = *self.offer_at.get_or_insert_with(|| match (waited, first_look, newcomer) {
+            (Some(waited), ..) => step.now + JOB_DELAY.div_f64(waited.as_secs_f64() + 1.0),
+            (None, true, _) => step.now,
+            (None, false, true) => step.now + NEWCOMER_DELAY + step.jitter(NEWCOMER_DELAY),
+            (None, false, false) => {
                 step.now + OFFER_DELAY + step.jitter(doubled(OFFER_SPREAD, self.offers, WIDEST_OFFER_SPREAD))
             }
         });

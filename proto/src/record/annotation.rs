@@ -83,6 +83,9 @@ pub struct Mark {
     /// The Service that should follow the leader does not reach it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unrouted: bool,
+    /// The holder's last write took so long that it cannot afford to lose one to a standby's hint.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slow: bool,
     /// Only on a release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,

@@ -103,6 +103,11 @@ impl Record {
         (fits && self.transitions() <= mark.transitions).then_some(mark)
     }
 
+    /// Whether its holder asks others not to write to it.
+    pub fn is_slow(&self) -> bool {
+        self.current_mark().is_some_and(|mark| mark.slow)
+    }
+
     /// The next in line. Only a term of ours has one.
     pub fn next_in_line(&self) -> Option<&Identity> {
         Some(&self.next_entry()?.candidate)

@@ -263,6 +263,8 @@ pub enum Incident {
     },
     /// The application ends its term.
     End(Reason),
+    /// The application declares its term the last.
+    LastTerm,
     Crash,
     /// The wrapper is killed, and its command, which has inherited the socket, runs on for so long.
     Orphan(Duration),

@@ -96,7 +96,7 @@ impl World<'_> {
             proof: socket.clone(),
             reports_health: node.work.starts_in.is_some(),
             trial: node.revision.map(|it| Trial { revision: it.name().into(), limit: it.start_timeout }),
-            yields_to_trials: !node.once,
+            once: node.once,
             ..Settings::new(name.identity(), node.timings, seed)
         };
         let elector = match node.kind {
@@ -286,6 +286,7 @@ impl World<'_> {
                 tell(Duration::ZERO, Input::Ready(false));
                 tell(span, Input::Ready(true));
             }
+            Incident::LastTerm => tell(Duration::ZERO, Input::LastTerm),
             Incident::GiveWay(span) => tell(Duration::ZERO, Input::GiveWay(span)),
             Incident::GiveUpAfter(span) => tell(Duration::ZERO, Input::GiveUpAfter(span)),
             Incident::Crash => self.kill(pid, None),

@@ -26,6 +26,7 @@ fn leading() -> Mark {
         ended_well: false,
         starting: false,
         unrouted: false,
+        slow: false,
         ending: None,
     }
 }

@@ -86,6 +86,7 @@ fn a_restarted_container_tells_of_the_crash() {
     let scenario = ours(1).with(A, |node| (node.pod, node.restart) = (Some(Pod::default()), Some(secs(1))));
     let told = account(&scenario.incident(AT, A, Incident::Crash));
     assert_eq!((told.from, told.cause.as_str()), (Some("a1".into()), "crash_takeover"));
+    assert!(told.since_proof.is_some_and(|since| since < ms(300)), "{:?}", told.since_proof);
     assert!(matches!(told.gap, Gap::Estimated(gap) if (secs(2)..secs(3)).contains(&gap)), "{:?}", told.gap);
 }
 

@@ -6,6 +6,7 @@ mod endings;
 mod faults;
 mod handovers;
 mod jobs;
+mod last_term;
 mod latecomers;
 mod neighbours;
 mod nomination;

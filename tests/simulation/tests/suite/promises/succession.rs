@@ -45,6 +45,27 @@ proptest! {
     }
 
     #[test]
+    fn a_hint_never_ends_a_term(
+        scenario in seeded(4), write in millis(500..4700), joins in millis(10_000..40_000), standbys_are_slow: bool,
+    ) {
+        let slowed = if standbys_are_slow { 0..4 } else { 0..1 };
+        let scenario = slowed.fold(scenario, |it, node| it.weather(secs(0), node, Traffic::Writes, Fate::Late(write), secs(90)));
+        let scenario = (1..4).fold(scenario, |it, node| it.with(node, |it| it.starts = Some(joins + write * node as u32)));
+        expect(&scenario, |report| report.terms.len() == 1 && report.terms[0].lost.is_none());
+    }
+
+    #[test]
+    fn jobs_go_in_the_order_of_their_arrival(scenario in seeded(8), run in millis(1500..6000)) {
+        // Three are waiting before the first ends, and then one more comes during each run.
+        let scenario = (0..8).fold(scenario, |it, node| {
+            let starts = if node < 4 { secs(node as u64) } else { secs(10) + run * (node as u32 - 4) + ms(100) };
+            let it = it.with(node, |it| (it.once, it.starts) = (true, Some(starts)));
+            if node < 7 { it.incident(secs(10) + run * node as u32, node, Incident::Sigterm) } else { it }
+        });
+        expect(&scenario, |report| leaders(report) == Vec::from_iter(0..8));
+    }
+
+    #[test]
     fn late_renewals_lengthen_the_head_start_up_to_its_bound_and_for_a_while(scenario in seeded(3), at in settled()) {
         let scenario = scenario.weather(at, A, Traffic::Writes, Fate::Late(ms(600)), secs(2)).incident(at, C, Incident::Crash);
         let signalled_after = |span| scenario.clone().incident(at + span, A, Incident::Sigterm);
