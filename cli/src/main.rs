@@ -19,6 +19,7 @@ mod inject;
 mod install;
 mod kubeconfig;
 mod lease_name;
+mod lenient_yaml;
 mod logging;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
 mod nss;

@@ -211,6 +211,19 @@ async fn a_plugin_gets_null_as_an_empty_word_and_other_words_as_they_are_written
 }
 
 #[tokio::test]
+async fn spellings_that_only_kubectl_reads() {
+    let namespace = Namespace::new().await;
+    namespace.create_lease("marker", json!({})).await;
+    let token = format!("token: {}", namespace.admin().token());
+    let unused = r#"extensions: [{name: "it\'s", extension: {args: [apply, -f, -]}}]"#;
+    works_as_for_kubectl(
+        &namespace,
+        &format!("{}\n{unused}\npreferences: {{}}# none\n", yaml(&namespace, "lab", &token)),
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn any_name_can_be_impersonated() {
     let namespace = Namespace::new().await;
     let path = namespace.directory().join("config");

@@ -99,10 +99,10 @@ impl Site {
 
     /// In each round some objects are created, changed or deleted. `None` is one that does not exist.
     async fn change(&self, round: usize, wanted: &mut BTreeMap<String, Option<String>>) {
-        for index in (0..OBJECTS).filter(|index| (index + round) % 3 != 0) {
+        for index in (0..OBJECTS).filter(|index| !(index + round).is_multiple_of(3)) {
             let (name, client) = (format!("m{index}"), self.namespace.client());
             let exists = wanted.get(&name).is_some_and(Option::is_some);
-            let value = (!exists || (index + 2 * round) % 7 != 0).then(|| round.to_string());
+            let value = (!exists || !(index + 2 * round).is_multiple_of(7)).then(|| round.to_string());
             match &value {
                 Some(value) => drop(put(client, &name, value).await.unwrap()),
                 None => drop(maps(client).delete(&name, &Default::default()).await.unwrap()),

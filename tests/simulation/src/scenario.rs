@@ -160,7 +160,7 @@ pub enum Program {
 pub enum Release {
     /// After its work, and only if the Lease still names it.
     Careful,
-    /// As v0.34 to v0.36 do: if it *remembers* being the holder, on whatever version it has just read.
+    /// As from v0.34 on: if it *remembers* being the holder, on whatever version it has just read.
     FromMemory,
     /// On the signal, as bare client-go does when the election and the work share one context.
     BeforeWork,

@@ -1,7 +1,6 @@
 //! Manifests as text that can be changed in place. Writing them anew would lose comments and order, and a
 //! YAML 1.2 library would change what `on` or `0755` mean to kubectl.
 
-mod lenient;
 mod parse;
 mod splice;
 

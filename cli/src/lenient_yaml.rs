@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use serde_saphyr::granit_parser::{ErrorKind, ScanError};
+use serde_saphyr::granit_parser::{ErrorKind, Parser, ScanError};
+
+/// Each costs a reading of the whole text.
+const MOST_CORRECTIONS: usize = 100;
 
 pub struct Corrected<'a> {
     pub text: Cow<'a, str>,
@@ -13,6 +16,18 @@ pub struct Corrected<'a> {
 impl<'a> Corrected<'a> {
     pub fn of(text: &'a str) -> Self {
         Self { text: text.into(), growth: Vec::new() }
+    }
+
+    /// With all corrections made, up to the first flaw that has none.
+    pub fn in_full(text: &'a str) -> Self {
+        let mut corrected = Self::of(text);
+        for _ in 0..MOST_CORRECTIONS {
+            let flaw = Parser::new_from_str(&corrected.text).find_map(Result::err);
+            if flaw.and_then(|flaw| corrected.correct(&flaw)).is_none() {
+                break;
+            }
+        }
+        corrected
     }
 
     /// `None` if kubectl would object too.
