@@ -29,10 +29,10 @@ impl Change {
         const SET_BY_SERVER: [&str; 6] =
             ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
         let mut old = object.clone();
-        if is_live(object) {
-            old["metadata"]
-                .as_object_mut()
-                .map(|it| it.retain(|field, _| !SET_BY_SERVER.contains(&field.as_str())));
+        if is_live(object)
+            && let Some(metadata) = old["metadata"].as_object_mut()
+        {
+            metadata.retain(|field, _| !SET_BY_SERVER.contains(&field.as_str()));
             old.as_object_mut().map(|fields| fields.remove("status"));
         }
         Self { place, new: old.clone(), old }
