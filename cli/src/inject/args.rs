@@ -81,12 +81,12 @@ pub struct Consents {
     /// Let this Service reach standbys too, as one for metrics may. Repeatable
     #[arg(long, value_name = "NAME", value_parser = service_name)]
     pub keep_service: Vec<String>,
-    /// Any one pod of this StatefulSet can do the work of all
+    /// Any one pod of this StatefulSet or DaemonSet can do the work of all
     #[arg(long)]
     pub interchangeable: bool,
     /// Leave crash takeover to the container's restart, as before Kubernetes 1.29 it must be
-    #[arg(long)]
-    pub no_witness: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub no_witness: Option<bool>,
 }
 
 /// Each field that is set becomes the wrapper's flag of that name.

@@ -6,9 +6,13 @@
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::{json::items, pod::Pod};
+use super::{
+    json::{items, named},
+    pod::Pod,
+};
 
 const LOW_PORTS: &str = "NET_BIND_SERVICE";
+const FIRST_FREE_PORT: &str = "net.ipv4.ip_unprivileged_port_start";
 
 pub fn keep(pod: &mut Pod) -> anyhow::Result<()> {
     let (own, shared) = (&pod.container()["securityContext"], &pod.spec()["securityContext"]);
@@ -19,9 +23,10 @@ pub fn keep(pod: &mut Pod) -> anyhow::Result<()> {
     let added = items(&own["capabilities"]["add"]).iter().filter_map(Value::as_str);
     let mut lost =
         Vec::from_iter(added.map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned()));
+    let is_set_higher = named(&shared["sysctls"], FIRST_FREE_PORT).is_some_and(|it| it["value"] != "0");
     // The pod's own network can do without that one, and the restricted profile allows the setting.
-    if lost.iter().any(|name| name == LOW_PORTS) && pod.spec()["hostNetwork"] != true {
-        let setting = json!({ "name": "net.ipv4.ip_unprivileged_port_start", "value": "0" });
+    if lost.iter().any(|name| name == LOW_PORTS) && pod.spec()["hostNetwork"] != true && !is_set_higher {
+        let setting = json!({ "name": FIRST_FREE_PORT, "value": "0" });
         pod.add("/spec/securityContext/sysctls", setting)?;
         lost.retain(|name| name != LOW_PORTS);
     }

@@ -1,18 +1,36 @@
 //! What a program's flags, variables and configuration show of an election of its own.
 
+use std::collections::BTreeMap;
+
 use anyhow::{bail, ensure};
 use serde_json::Value;
 use tracing::warn;
 
 use super::{
     environment::{Environment, Variable},
-    json::fields,
+    json::{fields, items},
     yaml::{self, Stream},
 };
 
 /// A setting's name has one of these words if it is about an election.
-const TOPICS: [&str; 6] = ["lease", "elect", "election", "leader", "leaderelection", "lock"];
+const TOPICS: [&str; 5] = ["lease", "elect", "election", "leader", "lock"];
 const NEGATIONS: [&str; 4] = ["disable", "disabled", "no", "skip"];
+/// What a word such as `leasename` is made of. Each comes before its own beginnings.
+const PARTS: [&str; 13] = [
+    "leader",
+    "election",
+    "elect",
+    "lease",
+    "lock",
+    "resource",
+    "namespace",
+    "name",
+    "id",
+    "enabled",
+    "enable",
+    "disabled",
+    "disable",
+];
 
 /// From the weakest to the strongest, as most programs rank them.
 pub struct Settings(Vec<Setting>);
@@ -23,9 +41,11 @@ struct Setting {
     /// Of the name, in lower case.
     words: Vec<String>,
     value: String,
+    /// The value, if it can be that of a switch.
+    truth: Option<bool>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Source {
     File(String),
     Variable,
@@ -36,9 +56,11 @@ impl Settings {
     pub fn of<'a>(words: impl Iterator<Item = &'a str>, environment: &Environment) -> Self {
         let mut settings = Vec::new();
         for (file, text) in &environment.files {
+            let source = Source::File(file.clone());
             let entries = entries(text).into_iter().chain([(file.clone(), text.trim().to_owned())]);
-            settings
-                .extend(entries.map(|(name, value)| Setting::new(Source::File(file.clone()), &name, &value)));
+            settings.extend(entries.map(|(name, value)| Setting::new(source.clone(), &name, &value)));
+            // It may be a script.
+            settings.extend(flags(&source, &Vec::from_iter(uncommented(text)).join(" ")));
         }
         for (name, variable) in environment.variables.iter().filter(|it| !it.0.starts_with("KUBE_HANDOVER_"))
         {
@@ -46,23 +68,28 @@ impl Settings {
                 let text = environment.expand(text);
                 settings.push(Setting::new(Source::Variable, name, &text));
                 // As in EXTRA_ARGS.
-                settings.extend(flags(&text));
+                settings.extend(flags(&Source::Flag, &text));
             }
         }
-        settings.extend(flags(&Vec::from_iter(words.map(|word| environment.expand(word))).join(" ")));
+        settings.extend(flags(
+            &Source::Flag,
+            &Vec::from_iter(words.map(|word| environment.expand(word))).join(" "),
+        ));
         Self(settings)
     }
 
     /// Under `run`, a program that elects on the same Lease would wait for its own wrapper for ever.
     pub fn ensure_none_on(&self, lease: &str) -> anyhow::Result<()> {
-        let switch = self.0.iter().rev().find_map(|setting| Some((setting, setting.elects()?)));
-        if switch.is_some_and(|(_, elects)| !elects) {
-            return Ok(());
-        }
-        if let Some(setting) = self.0.iter().find(|setting| setting.names(lease)) {
+        let switches = switches(self.0.iter());
+        let switch = switches.values().find(|switch| switch.elects() == Some(true));
+        let is_off = |setting: &Setting| {
+            let scope = setting.scope();
+            switch.is_none() && switches.keys().any(|off| scope.starts_with(off))
+        };
+        if let Some(setting) = self.0.iter().find(|setting| setting.names(lease) && !is_off(setting)) {
             bail!("{setting} shows that the program elects on this Lease by itself; pass --release-after");
         }
-        let Some((switch, _)) = switch else { return Ok(()) };
+        let Some(switch) = switch else { return Ok(()) };
         let Some(other) = self.named(&["id", "name"]) else {
             bail!("{switch} shows that the program elects by itself; pass --release-after, or turn that off");
         };
@@ -75,9 +102,9 @@ impl Settings {
 
     /// Only flags are proof against it, since they may overrule the rest.
     pub fn ensure_one_on(&self, lease: &str, namespace: Option<&str>) -> anyhow::Result<()> {
-        let flags = self.0.iter().filter(|setting| setting.source == Source::Flag);
+        let switches = switches(self.0.iter().filter(|setting| setting.source == Source::Flag));
         ensure!(
-            flags.rev().find_map(Setting::elects) != Some(false),
+            !switches.contains_key("") || switches.values().any(|switch| switch.elects() == Some(true)),
             "the program's flags turn its election off, so there is nothing to release"
         );
         // Only a warning, since a program may add to the name that it is given.
@@ -98,8 +125,18 @@ impl Settings {
     /// The strongest setting of the election whose name has one of these endings, and whose value is known.
     fn named(&self, endings: &[&str]) -> Option<&Setting> {
         let is_known = |value: &str| !value.is_empty() && !value.contains('$');
-        self.0.iter().rev().find(|setting| setting.ends_in(endings) && is_known(&setting.value))
+        self.0
+            .iter()
+            .rev()
+            .find(|setting| setting.ends_in(endings) && setting.is_of_a_lease() && is_known(&setting.value))
     }
+}
+
+/// The strongest switch of each scope.
+fn switches<'a>(settings: impl Iterator<Item = &'a Setting>) -> BTreeMap<String, &'a Setting> {
+    let mut switches = BTreeMap::new();
+    switches.extend(settings.filter(|it| it.elects().is_some()).map(|it| (it.scope(), it)));
+    switches
 }
 
 impl Setting {
@@ -109,8 +146,21 @@ impl Setting {
             spaced.extend((c.is_uppercase() && before.is_lowercase()).then_some(' '));
             spaced.push(if c.is_alphanumeric() { c.to_ascii_lowercase() } else { ' ' });
         }
-        let words = spaced.split_whitespace().map(str::to_owned).collect();
-        Self { source, name: name.into(), words, value: value.trim_matches(['"', '\'', ';']).into() }
+        let words = spaced.split_whitespace().flat_map(parts).map(str::to_owned).collect();
+        let value = value.trim_matches(['"', '\'', ';']);
+        let truth = match value {
+            "0" | "f" | "F" => Some(false),
+            "1" | "t" | "T" => Some(true),
+            _ => yaml::plain(value).as_bool(),
+        };
+        Self { source, name: name.into(), words, value: value.into(), truth }
+    }
+
+    /// Whose election it is about: `webhook` for `--webhook-leader-elect`, and empty for the whole program's.
+    fn scope(&self) -> String {
+        let words = self.words.iter().map(String::as_str);
+        let words = words.filter(|word| !NEGATIONS.contains(word) && !["enable", "enabled"].contains(word));
+        String::from_iter(words).replace("leaderelection", "").replace("leaderelect", "")
     }
 
     /// `None` unless it turns the election on or off.
@@ -121,20 +171,22 @@ impl Setting {
         if !name.ends_with("leaderelect") && !name.ends_with("leaderelection") {
             return None;
         }
-        let is_on = match (self.value.as_str(), yaml::plain(&self.value)) {
-            ("0" | "f" | "F", _) => false,
-            ("1" | "t" | "T", _) => true,
-            (_, Value::Bool(is_on)) => is_on,
-            // The value is then the next word.
-            _ if self.source == Source::Flag => true,
-            _ => return None,
-        };
-        Some(is_on != self.words.iter().any(|word| NEGATIONS.contains(&word.as_str())))
+        Some(self.truth? != self.words.iter().any(|word| NEGATIONS.contains(&word.as_str())))
     }
 
     fn names(&self, lease: &str) -> bool {
-        self.ends_in(&["id", "name", "lease", "lock", "election"])
+        self.ends_in(&["id", "name", "lease", "lock", "election", "resource"])
             && self.value.rsplit('/').next() == Some(lease)
+    }
+
+    /// Whether its last word is said of a Lease, and not of a lock file, say, or of the holder.
+    fn is_of_a_lease(&self) -> bool {
+        let [before @ .., owner, _] = self.words.as_slice() else { return false };
+        match owner.as_str() {
+            "lease" | "elect" | "election" => true,
+            "lock" | "resource" => before.is_empty() || before.iter().any(|it| TOPICS.contains(&it.as_str())),
+            _ => false,
+        }
     }
 
     fn ends_in(&self, endings: &[&str]) -> bool {
@@ -154,15 +206,33 @@ impl std::fmt::Display for Setting {
     }
 }
 
+/// The word itself, unless it is all made of [`PARTS`].
+fn parts(word: &str) -> Vec<&str> {
+    let (mut parts, mut rest) = (Vec::new(), word);
+    while let Some(part) = PARTS.into_iter().find(|part| rest.starts_with(part)) {
+        parts.push(part);
+        rest = &rest[part.len()..];
+    }
+    if rest.is_empty() { parts } else { vec![word] }
+}
+
 /// Each with its value, or else with the word after it. They may be inside a shell's script.
-fn flags(line: &str) -> Vec<Setting> {
-    let words = Vec::from_iter(line.split_whitespace().map(|word| word.trim_matches(['"', '\''])));
+fn flags(source: &Source, line: &str) -> Vec<Setting> {
+    let words = line.split_whitespace().filter(|word| *word != "\\");
+    let words = Vec::from_iter(words.map(|word| word.trim_matches(['"', '\'', ',', '[', ']'])));
     let flags = words.iter().enumerate().filter(|(_, word)| word.starts_with('-')).map(|(index, flag)| {
         let next = words.get(index + 1).copied().unwrap_or_default();
         let (name, value) = flag.split_once('=').unwrap_or((flag, next));
-        Setting::new(Source::Flag, name, value)
+        let mut setting = Setting::new(source.clone(), name, value);
+        // Go takes a switch's value only after `=`.
+        setting.truth = Some(!flag.contains('=') || setting.truth != Some(false));
+        setting
     });
     flags.collect()
+}
+
+fn uncommented(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']))
 }
 
 /// Of YAML or JSON, and else of lines as TOML, INI and properties have them. A name has those of its parents in it.
@@ -173,10 +243,12 @@ fn entries(text: &str) -> Vec<(String, String)> {
     }
     if entries.is_empty() {
         let mut section = String::new();
-        for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
+        for line in uncommented(text) {
             if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
                 section = format!("{name:.100}.");
-            } else if let Some((name, value)) = line.split_once(['=', ':']) {
+            } else if let Some((name, value)) = line.split_once(['=', ':'])
+                && !name.contains(" -")
+            {
                 let value = value.split_whitespace().next().unwrap_or_default();
                 entries.push((format!("{section}{}", name.trim()), value.into()));
             }
@@ -186,6 +258,9 @@ fn entries(text: &str) -> Vec<(String, String)> {
 }
 
 fn flatten(parents: &str, object: &Value, entries: &mut Vec<(String, String)>) {
+    for (index, item) in items(object).iter().enumerate() {
+        flatten(&format!("{parents}{index}."), item, entries);
+    }
     for (key, value) in fields(object) {
         let name = format!("{parents}{key:.100}");
         match value {

@@ -28,7 +28,8 @@ pub fn add(pod: &mut Pod, wrapper: &Wrapper, plan: &Plan) -> anyhow::Result<()> 
     let others = other_evictable_volumes(pod);
     pod.annotate(EVICTABLE, &others.map_or(NAME.into(), |others| format!("{others},{NAME}")))?;
 
-    if wrapper.is_on("crash-takeover") && !plan.args.consents.no_witness && can_be_witnessed(pod, wrapper) {
+    pod.record.no_witness = plan.args.consents.no_witness.unwrap_or(pod.record.no_witness);
+    if wrapper.is_on("crash-takeover") && !pod.record.no_witness && can_be_witnessed(pod, wrapper) {
         pod.add(INIT_CONTAINERS, witness(pod.container()))?;
     } else {
         pod.take_back(INIT_CONTAINERS, |it| it["name"] == WITNESS);

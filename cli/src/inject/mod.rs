@@ -27,7 +27,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
 pub use self::args::Args;
@@ -58,6 +58,13 @@ pub fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
 fn inject(mut manifest: Manifest, workload: &Workload, plan: &Plan) -> anyhow::Result<String> {
     let (changes, wrapper) = wrap::workload(&manifest, workload, plan)?;
     let rights = role::objects(workload, &wrapper, plan)?;
+    let metadata = &rights[0]["metadata"];
+    if let Some(kind) = role::foreign(&manifest, metadata) {
+        bail!(
+            "the input has a {kind} {} that is not the wrapper's, and would be overwritten; rename it",
+            metadata["name"]
+        );
+    }
     let documents = |objects: &[Value]| Vec::from_iter(objects.iter().map(yaml::block)).join("\n---\n");
     match plan.args.output {
         Output::Patch => Ok(documents(&Vec::from_iter(changes.iter().map(patch::of)))),

@@ -35,6 +35,9 @@ pub struct Record {
     /// The container had no command.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub from_image: bool,
+    /// The last word on `--no-witness`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_witness: bool,
 }
 
 pub struct Pod {

@@ -34,6 +34,13 @@ pub fn from(mut manifest: Manifest, workload: &Workload) -> anyhow::Result<Strin
     }
 
     let metadata = role::metadata(workload, &wrapper)?;
+    if let Some(kind) = role::foreign(&manifest, &metadata) {
+        info!(
+            reason = "rights_left",
+            "the {kind} {} has more than `inject` has put there, so the rights stay", metadata["name"]
+        );
+        return Ok(manifest.to_string());
+    }
     for kind in ["Role", "RoleBinding"] {
         if let Some((place, _)) = manifest.twin(&json!({ "kind": kind, "metadata": metadata })) {
             manifest.remove(place)?;

@@ -3,8 +3,14 @@
 use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
-use super::{args::Plan, json::given, workload::Workload, wrapper::Wrapper};
-use crate::check::{self, RBAC};
+use super::{
+    args::Plan,
+    json::{given, items},
+    manifest::Manifest,
+    workload::Workload,
+    wrapper::Wrapper,
+};
+use crate::check::{self, Mode, RBAC};
 
 const DEFAULT_ACCOUNT: &str = "default";
 
@@ -28,6 +34,33 @@ pub fn metadata(workload: &Workload, wrapper: &Wrapper) -> anyhow::Result<Value>
              if the Lease is in the workload's own namespace, and else set metadata.namespace"
         ),
     })
+}
+
+/// The kind of an object in the input that has this name and namespace, and that `inject` cannot have printed.
+pub fn foreign(manifest: &Manifest, metadata: &Value) -> Option<&'static str> {
+    let name = metadata["name"].as_str()?;
+    let find = |kind| manifest.find(kind, metadata["namespace"].as_str(), name).map(|(_, object)| object);
+    if find("Role").is_some_and(|role| !are_a_wrappers(items(&role["rules"]))) {
+        return Some("Role");
+    }
+    let binding = find("RoleBinding")?;
+    let is_for_one_account =
+        matches!(items(&binding["subjects"]), [only] if only["kind"] == "ServiceAccount");
+    let is_ours =
+        is_for_one_account && binding["roleRef"]["kind"] == "Role" && binding["roleRef"]["name"] == name;
+    (!is_ours).then_some("RoleBinding")
+}
+
+/// For whichever Lease and Service, since a later run may change those.
+fn are_a_wrappers(rules: &[Value]) -> bool {
+    let known = [Mode::Run, Mode::ReleaseAfter].map(|mode| check::rules("any", mode, Some("any")));
+    let is_within = |rule: &Value, own: &Value| {
+        ["apiGroups", "resources"].iter().all(|field| rule[field] == own[field])
+            && items(&rule["resourceNames"]).len() == items(&own["resourceNames"]).len()
+            && items(&rule["verbs"]).iter().all(|verb| items(&own["verbs"]).contains(verb))
+    };
+    rules.iter().any(|rule| rule["resources"][0] == "leases")
+        && rules.iter().all(|rule| known.iter().flat_map(items).any(|own| is_within(rule, own)))
 }
 
 pub fn objects(workload: &Workload, wrapper: &Wrapper, plan: &Plan) -> anyhow::Result<[Value; 2]> {

@@ -20,6 +20,8 @@ use crate::{check::Mode, duration};
 /// The beginnings of the labels and annotations by which these mark what they have applied.
 const DEPLOYERS: [(&str, &str); 2] =
     [("kustomize.toolkit.fluxcd.io/name", "Flux"), ("argocd.argoproj.io/", "Argo CD")];
+/// Of a ScaledObject that sets none.
+const KEDA_MAX_REPLICAS: u64 = 100;
 
 pub struct Subject<'a> {
     pub manifest: &'a Manifest,
@@ -88,9 +90,17 @@ impl Subject<'_> {
         Ok(())
     }
 
-    /// The pods of a StatefulSet are often shards or members, each of which has to run.
+    /// The pods of a StatefulSet are often shards or members, and those of a DaemonSet serve their own nodes.
     fn check_replicas(&self) -> anyhow::Result<()> {
-        if self.workload.kind != Kind::StatefulSet || self.plan.args.consents.interchangeable {
+        if self.plan.args.consents.interchangeable {
+            return Ok(());
+        }
+        ensure!(
+            self.workload.kind != Kind::DaemonSet,
+            "only one of its pods would work, which is wrong if each serves its own node; pass --interchangeable if \
+             any one can do the work of all"
+        );
+        if self.workload.kind != Kind::StatefulSet {
             return Ok(());
         }
         let scales_it = |scaler: &&Value| {
@@ -100,10 +110,13 @@ impl Subject<'_> {
                 && may_be_in(scaler, self.workload.namespace())
         };
         let scalers = self.manifest.objects().into_iter().map(|(_, object)| object).filter(scales_it);
-        let mut counts =
-            scalers.map(|it| &it["spec"]["maxReplicas"]).chain([&self.workload.spec()["replicas"]]);
+        let most = |scaler: &Value| match scaler["kind"].as_str() {
+            Some("ScaledObject") => whole(&scaler["spec"]["maxReplicaCount"]).or(Some(KEDA_MAX_REPLICAS)),
+            _ => whole(&scaler["spec"]["maxReplicas"]),
+        };
+        let mut counts = scalers.map(most).chain([whole(&self.workload.spec()["replicas"])]);
         ensure!(
-            counts.all(|count| whole(count) <= Some(1)),
+            counts.all(|count| count <= Some(1)),
             "only one of its replicas would work, which is wrong for shards or the members of a cluster, and for \
              pods that each have data of their own; pass --interchangeable if any one can do the work of all"
         );
@@ -112,9 +125,11 @@ impl Subject<'_> {
 
     fn check_job(&self) -> anyhow::Result<()> {
         if !self.workload.kind.is_job() {
+            let is_once = self.plan.args.for_run.once || self.wrapper.is_on("once");
             ensure!(
-                !self.plan.args.for_run.once && !self.wrapper.has("skipped-exit-code"),
-                "it is no Job or CronJob, so a program that has ended would be started again"
+                !is_once && !self.wrapper.has("wait-timeout") && !self.wrapper.has("skipped-exit-code"),
+                "it is no Job or CronJob, so a wrapper that has ended would be started again; leave out --once, \
+                 --wait-timeout and --skipped-exit-code"
             );
         }
         let annotations = &self.workload.object["metadata"]["annotations"];

@@ -19,6 +19,7 @@ use crate::check::Mode;
 
 pub const FOLDER: &str = "/handover";
 const BINARY: &str = "/handover/kube-handover";
+const LONGEST_REVISION: usize = 253;
 
 pub struct Wrapper {
     subcommand: String,
@@ -196,6 +197,12 @@ impl Wrapper {
         for name in ["start-timeout", "health-timeout"] {
             ensure!(self.duration(name) != Some(Duration::ZERO), "--{name} must be above 0s");
         }
+        let is_a_revision =
+            |text: &str| (1..=LONGEST_REVISION).contains(&text.len()) && !text.contains(char::is_control);
+        ensure!(
+            self.setting("revision").as_deref().is_none_or(is_a_revision),
+            "--revision must have 1 to {LONGEST_REVISION} bytes, and no control character"
+        );
         let expanded = self.flags.iter().map(|flag| self.environment.expand(flag));
         let known = Vec::from_iter(expanded.filter(|flag| !flag.contains("$(")));
         for name in ["ready-url", "health-url"] {

@@ -3,7 +3,7 @@
 mod flag;
 mod port;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 use tracing::warn;
 
@@ -63,7 +63,7 @@ pub fn carry_over(
     let earlier_port = port::served(wrapper);
     let port = port::choose(pod, wrapper, flags.http.as_deref())?;
     if !wrapper.is_warm() {
-        ensure_no_neighbour_probes(pod, port)?;
+        ensure_no_neighbour_probes(pod, wrapper, port)?;
     }
     let (mut has_news, replacements) =
         (false, [&flags.readiness_probe, &flags.startup_probe, &flags.liveness_probe]);
@@ -95,12 +95,7 @@ pub fn carry_over(
         let probes = probes.collect::<Result<Vec<_>, _>>().context("--standby-probe")?;
         wrapper.set_all(STANDBY, probes.iter().map(String::as_str));
     } else if wrapper.is_warm() && !wrapper.has("ready-url") && (has_news || !wrapper.has(STANDBY)) {
-        // A warm standby runs the program, and so has to show what a pod did before.
-        let suits_a_standby =
-            |probe: &&str| serde_json::from_str(probe).is_ok_and(|it| leader_word(&it).is_none());
-        let probe =
-            KINDS.iter().filter_map(|kind| wrapper.flag(kind.flag)).find(suits_a_standby).map(str::to_owned);
-        wrapper.set_all(STANDBY, probe.as_deref());
+        choose_for_standby(wrapper)?;
     }
     if wrapper.is_warm() && wrapper.has(LIVENESS.flag) {
         warn!(
@@ -109,6 +104,27 @@ pub fn carry_over(
         );
     }
     port::declare(pod, port)
+}
+
+/// A warm standby runs the program, and so has to show that it is up. Readiness may mean being the primary, and
+/// then nobody would ever be promoted.
+fn choose_for_standby(wrapper: &mut Wrapper) -> anyhow::Result<()> {
+    let suits_a_standby =
+        |probe: &&str| serde_json::from_str(probe).is_ok_and(|it| leader_word(&it).is_none());
+    let probe = [STARTUP, LIVENESS]
+        .iter()
+        .filter_map(|kind| wrapper.flag(kind.flag))
+        .find(suits_a_standby)
+        .map(str::to_owned);
+    if let Some(probe) = probe {
+        wrapper.set(STANDBY, &probe);
+    }
+    ensure!(
+        wrapper.has(STANDBY) || !wrapper.has(READINESS.flag),
+        "its readinessProbe may pass only once the program is promoted; give one that a standby passes with \
+         --standby-probe"
+    );
+    Ok(())
 }
 
 pub fn are_carried(wrapper: &Wrapper) -> bool {
@@ -188,9 +204,16 @@ impl Kind {
 }
 
 /// A sidecar's probe can ask a port of the program's.
-fn ensure_no_neighbour_probes(pod: &Pod, served: u16) -> anyhow::Result<()> {
-    let ports = Vec::from_iter(port::declared(pod.container()).filter(|port| *port != served));
-    for other in pod.containers().filter(|it| it["name"] != pod.container()["name"]) {
+fn ensure_no_neighbour_probes(pod: &Pod, wrapper: &Wrapper, served: u16) -> anyhow::Result<()> {
+    let others = Vec::from_iter(pod.containers().filter(|it| it["name"] != pod.container()["name"]));
+    let carried = Value::from_iter(KINDS.iter().filter_map(|kind| {
+        Some((kind.field, serde_json::from_str::<Value>(wrapper.flag(kind.flag)?).ok()?))
+    }));
+    // The program's own probes show a port that it does not declare, unless they go through a proxy's.
+    let probed = port::probed(pod.container()).chain(port::probed(&carried));
+    let probed = probed.filter(|port| others.iter().all(|other| port::declared(other).all(|it| it != *port)));
+    let ports = Vec::from_iter(port::declared(pod.container()).chain(probed).filter(|port| *port != served));
+    for other in others {
         if let Some(port) = port::probed(other).find(|port| ports.contains(port)) {
             bail!(
                 "only a leader passes the probe of {}, which asks the program's port {port}",

@@ -91,7 +91,7 @@ async fn probes_are_replaced_in_a_workload_that_was_never_applied_and_the_role_f
     let input = worker(json!({ "serviceAccountName": "worker" }), probes).replace("Deployment", "DaemonSet");
     kubectl(&namespace, "create --validate=false -f -", &input);
     let original = get(&namespace, "daemonset/worker")["spec"].take();
-    let flags = format!("--http=:8089 -n {}", elsewhere.name());
+    let flags = format!("--interchangeable --http=:8089 -n {}", elsewhere.name());
     let injected = inject(&flags, kubectl(&namespace, "get daemonsets -o yaml --show-managed-fields", ""));
     kubectl(&namespace, APPLY, &injected);
 

@@ -49,6 +49,33 @@ fn run_is_refused_where_flags_variables_or_configuration_show_an_election() {
         ),
         (with_file("[leader_election]\r\nenabled = true # why\r\n", &[]), "leader_election.enabled"),
         (with_file("port=80\nlease.name=\"operator\"\n", &[]), "lease.name"),
+        (
+            with_args("--leader-elect=true --webhook-leader-elect=false --leader-election-id=operator"),
+            "--leader-election-id",
+        ),
+        (with_args("--leader-elect --webhook-leader-elect=false"), "--leader-elect"),
+        (with_args("--leader-election-id=operator --webhook-leader-elect=false"), "--leader-election-id"),
+        (with_args("--leader-elect false --leader-election-id=operator"), "--leader-election-id"),
+        (
+            with_variables(json!({ "ENABLE_LEADER_ELECTION": "true", "SCHEDULER_LEADER_ELECTION": "false" })),
+            "ENABLE_LEADER_ELECTION",
+        ),
+        (
+            with_file(
+                "#!/bin/sh\nexec /manager --bind=:80 --leader-elect --leader-election-id=operator\n",
+                &[],
+            ),
+            "--leader-election-id",
+        ),
+        (with_file("exec /manager --election-id \\\n  operator\n", &[]), "--election-id"),
+        (
+            with_file("port: a\ncontrollers: [{leaderElect: true}, {leaderElect: false}]\n", &[]),
+            "controllers.0.leaderElect",
+        ),
+        (with_args("--leaderelection.leasename=operator"), "--leaderelection.leasename"),
+        (with_args("--leader-election-resource=operator"), "--leader-election-resource"),
+        (with_variables(json!({ "X_LEADERELECTION_LEASENAME": "operator" })), "X_LEADERELECTION_LEASENAME"),
+        (with_args("--leader-elect --lock-file-name=x --lease-holder-id=y"), "--leader-elect"),
     ] {
         refuses("", &input, &format!("{evidence:?}"));
         refuses("", &input, "pass --release-after");
@@ -65,6 +92,14 @@ fn the_name_of_the_lease_alone_is_no_election() {
             json!({ "HELM_RELEASE_NAME": "operator", "KUBE_HANDOVER_LEASE": "operator", "LEADER_ELECT": "" }),
         ),
         with_file("leaderElection:\n  leaderElect: false\n  resourceName: operator\n", &[]),
+        with_args("--releasename=operator --leader-elect --leader-elect=false"),
+        with_args("--webhook-leader-elect=false --webhook-leader-election-id=operator"),
+        with_file("leaderElection:\n  leaderElect: true\n", &["--enable-leader-election=false"]),
+        with_file(
+            "# --leader-elect\nexec /manager --leader-elect=false --leader-election-id=operator\n",
+            &[],
+        ),
+        with_file("exec /manager --leader-elect=true \"$@\"\n", &["--leader-elect=false"]),
         with_file("# leaderElect: true\n", &[]),
         with_file("leaderElect: true\n", &["--leader-elect=false"]),
         worker(json!({}), json!({})) + &config_map(json!({ "not-mounted": "leaderElect: true" })),

@@ -31,12 +31,16 @@ fn what_the_wrapper_would_refuse_is_refused_now() {
         ("--promote=/promote", "would also need --demote"),
         ("--promote=a&&b --demote=c", "sh -c"),
         ("--once", "no Job or CronJob"),
+        ("--wait-timeout=0", "no Job or CronJob"),
+        ("--revision=", "--revision must have"),
+        ("--revision=a\u{7}b", "--revision must have"),
         ("--holder=$(POD_NAME)", "cannot be used with"),
         ("--release-after --retry-period=3s", "cannot be used with"),
         ("--release-after --keep-service=a", "cannot be used with"),
     ] {
         refuses(flags, plain(), cause);
     }
+    refuses(&format!("--revision={}", "x".repeat(254)), plain(), "--revision must have");
     let refusal = attempt("--promote=http://admin:secret@localhost/ --demote=a", plain());
     assert!(!String::from_utf8_lossy(&refusal.stderr).contains("secret"));
     assert_refusal(refusal, "--promote");
@@ -76,6 +80,9 @@ fn crash_takeover_brings_its_witness() {
     for flags in ["--no-witness", "--crash-takeover=false"] {
         assert_eq!(witness(&inject(flags, &output)), Value::Null);
     }
+    let without = inject("--no-witness", &output);
+    assert_eq!(inject("", &without), without);
+    assert_eq!(witness(&inject("--no-witness=false", without)), found);
     let shared = worker(json!({ "shareProcessNamespace": true }), json!({}));
     assert_eq!(witness(&inject("--crash-takeover", &shared)), Value::Null);
     assert_contains(&warnings("--crash-takeover", shared), &["no_witness"]);

@@ -122,7 +122,7 @@ fn a_pod_learns_its_name_namespace_address_and_revision_from_the_downward_api() 
         ("DaemonSet", "controller-revision-hash"),
     ] {
         let hash = format!("KUBE_HANDOVER_TEMPLATE_HASH metadata.labels['{label}']");
-        assert_eq!(fields("", kind), format!("{names}, POD_IP status.podIP, {hash}"));
+        assert_eq!(fields("--interchangeable", kind), format!("{names}, POD_IP status.podIP, {hash}"));
     }
 }
 
@@ -171,6 +171,9 @@ fn a_program_keeps_its_low_ports_and_the_loss_of_another_capability_is_told() {
     let low_ports = json!([{ "name": "net.ipv4.ip_unprivileged_port_start", "value": "0" }]);
     assert_eq!(outcome(json!({}), "NET_BIND_SERVICE", false), (low_ports, false));
     assert_eq!(outcome(json!({ "hostNetwork": true }), "NET_BIND_SERVICE", false), (Value::Null, true));
+    let from_443 = json!([{ "name": "net.ipv4.ip_unprivileged_port_start", "value": "443" }]);
+    let pod = json!({ "securityContext": { "sysctls": from_443 } });
+    assert_eq!(outcome(pod, "NET_BIND_SERVICE", false), (from_443, true));
     assert_eq!(outcome(json!({}), "NET_RAW", false), (Value::Null, true));
     assert_eq!(outcome(json!({}), "NET_BIND_SERVICE", true), (Value::Null, false));
     assert_eq!(

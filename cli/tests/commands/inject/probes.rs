@@ -100,15 +100,33 @@ fn what_cannot_be_carried_over_is_refused_unless_it_is_replaced() {
 fn a_warm_standby_has_to_pass_a_probe_that_does_not_ask_for_the_leader() {
     const WARM: &str = "--promote=/promote --demote=/demote";
     let get = |path| json!({ "httpGet": { "path": path, "port": 80 } });
-    for (readiness, of_standby) in [("/ready", "/ready"), ("/leader", "/live")] {
-        let input =
-            worker(json!({}), json!({ "readinessProbe": get(readiness), "livenessProbe": get("/live") }));
+    let only_readiness = worker(json!({}), json!({ "readinessProbe": get("/primary") }));
+    refuses(WARM, &only_readiness, "--standby-probe");
+    let chosen = inject(&format!("{WARM} --standby-probe={}", get("/up")), only_readiness);
+    assert_eq!(carried(&inject("", chosen), "standby"), get("/up"));
+    for (startup, of_standby) in [("/started", "/started"), ("/leader", "/live")] {
+        let probes = json!({ "readinessProbe": get("/primary"), "startupProbe": get(startup), "livenessProbe": get("/live") });
+        let input = worker(json!({}), probes);
         let output = inject(WARM, &input);
         assert_eq!(
             [carried(&output, "readiness"), carried(&output, "standby")],
-            [get(readiness), get(of_standby)]
+            [get("/primary"), get(of_standby)]
         );
         assert_eq!(asked(&output, "readinessProbe")["path"], "/readyz");
         assert_contains(&warnings(WARM, input), &["standby_not_restarted"]);
+    }
+}
+
+#[test]
+fn the_programs_probes_show_a_port_that_no_sidecar_may_probe() {
+    let probe = json!({ "tcpSocket": { "port": 80 } });
+    let plain = worker(json!({}), json!({ "livenessProbe": probe }));
+    for input in [inject("", &plain), plain] {
+        let mut workload = objects(&input).remove(0);
+        let sidecar = json!({ "name": "proxy", "readinessProbe": probe });
+        workload["spec"]["template"]["spec"]["containers"].as_array_mut().unwrap().push(sidecar);
+        refuses("--container=main", workload.to_string(), "only a leader passes the probe of \"proxy\"");
+        workload["spec"]["template"]["spec"]["containers"][1]["ports"] = json!([{ "containerPort": 80 }]);
+        inject("--container=main", workload.to_string());
     }
 }

@@ -119,8 +119,35 @@ fn a_stateful_set_whose_replicas_may_each_have_to_work() {
         format!("{set}{}", json!({ "kind": "HorizontalPodAutoscaler", "spec": spec })),
         "--interchangeable",
     );
+    let mut keda = json!({ "kind": "ScaledObject", "spec": { "scaleTargetRef": spec["scaleTargetRef"] } });
+    for most in [Value::Null, json!(5)] {
+        keda["spec"]["maxReplicaCount"] = most;
+        refuses("", format!("{set}{keda}"), "--interchangeable");
+    }
+    keda["spec"]["maxReplicaCount"] = 1.into();
+    inject("", format!("{set}{keda}"));
+    refuses("", set.to_string().replace("StatefulSet", "DaemonSet"), "--interchangeable");
     set["spec"]["replicas"] = 2.into();
     refuses("", set.to_string(), "--interchangeable");
     inject("--interchangeable", set.to_string());
     inject(RELEASE_AFTER, set.to_string());
+}
+
+#[test]
+fn rights_of_its_name_that_are_somebody_elses() {
+    let plain = worker(json!({}), json!({}));
+    let wrapped = objects(&inject("", &plain));
+    let secrets = json!({ "apiGroups": [""], "resources": ["secrets"], "verbs": ["get"] });
+    for (index, list, item) in
+        [(1, "rules", secrets), (2, "subjects", json!({ "kind": "User", "name": "a" }))]
+    {
+        let mut theirs = wrapped[index].clone();
+        // What `-o rights` has printed may be kept among the manifests.
+        warnings("", format!("{plain}{theirs}"));
+        theirs[list].as_array_mut().unwrap().push(item);
+        for flags in ["", "-o rights"] {
+            refuses(flags, format!("{plain}{theirs}"), "\"worker-kube-handover\" that is not the wrapper's");
+        }
+        assert_eq!(objects(&stdout(remove(&format!("{}{theirs}", wrapped[0]))))[1], theirs);
+    }
 }
