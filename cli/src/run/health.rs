@@ -32,7 +32,7 @@ pub struct Flags {
     /// A Kubernetes probe in JSON. If it fails, COMMAND is killed and the term ends as stalled
     #[arg(long, value_name = "PROBE", value_parser = Probe::that_kills)]
     liveness_probe: Option<Probe>,
-    /// A Kubernetes probe in JSON. --service reaches the leader only while it passes. It never ends a term
+    /// A Kubernetes probe in JSON. --service reaches the leader only while it passes. It ends no term but a trial
     #[arg(long, value_name = "PROBE")]
     readiness_probe: Option<Probe>,
     /// Short for a startup and a liveness probe: a term is starting until this answers, and stalled when it no longer does
@@ -83,7 +83,11 @@ impl Health {
             start_timeout,
             health_timeout: timeout,
             standby: Failing::default(),
-            trial: revision.map(|revision| Trial { revision: revision.into(), limit: start_timeout }),
+            trial: revision.map(|revision| Trial {
+                revision: revision.into(),
+                limit: start_timeout,
+                least: RUNNING_IS_PROOF,
+            }),
         })
     }
 
@@ -134,6 +138,10 @@ impl Health {
         let url = start(prober(&self.url), term, &mut start_limit).await?;
 
         let [answered, lived, was_ready] = [(); 3].map(|()| CancellationToken::new());
+        // Liveness can have a long delay, and says less about serving than any of the others.
+        if self.startup.is_some() || self.url.is_some() || self.readiness.is_some() {
+            lived.cancel();
+        }
         let passing_once = async {
             tokio::join!(answered.cancelled(), lived.cancelled(), was_ready.cancelled());
             on_all_passed(term, began);

@@ -106,8 +106,8 @@ Examples:
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     // First of all: until it has a handler, PID 1 ignores SIGTERM.
     let signals = Signals::listen(args.command.stops_on())?;
-    // A warm program has started before its pod is ready, and a job is in no rollout.
-    let on_trial = args.revision.on_trial().filter(|_| args.promote.is_none() && !args.job.is_one());
+    // A warm program has started before its pod is ready, and what is no service is in no rollout.
+    let on_trial = args.revision.on_trial().filter(|_| args.promote.is_none() && args.is_service());
     let health = Health::new(&args.health, on_trial)?;
     let election = args.election(cluster.config()?, &health)?;
     election.validate()?;

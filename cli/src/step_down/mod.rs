@@ -64,7 +64,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         let report =
             Report::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
         ensure!(
-            matches!(verdict, Verdict::Healthy | Verdict::Starting | Verdict::Unrouted | Verdict::Flapping),
+            matches!(verdict, Verdict::Healthy | Verdict::Flapping),
             "that pod holds the Lease already, but {}",
             report.message
         );
@@ -128,7 +128,7 @@ async fn successor(
             continue;
         };
         let holder = record.holder()?.clone();
-        if !record.current_mark().is_some_and(|mark| mark.starting) {
+        if !record.current_mark().is_some_and(|mark| mark.starting || mark.unrouted) {
             return Some((holder, record.transitions()));
         }
         if started.last() != Some(&holder) {

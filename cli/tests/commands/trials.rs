@@ -288,3 +288,25 @@ async fn other_peoples_text_about_a_revision_stays_text() {
         assert!(process.lines().iter().all(|line| line.text.chars().all(|c| matches!(c, ' '..='~'))));
     }
 }
+
+#[tokio::test]
+async fn a_program_that_passes_its_check_and_then_exits_proves_nothing() {
+    let (app, _old) = Deployment::running().await;
+    let mut new = Pod::start(&mut app.wrapper(NEW, PASSES), &["sh", "-c", "sleep 1; exit 3"]);
+    assert_eq!(new.run.exited().await.code(), Some(3));
+    assert_contains(&event(&app.namespace, "TrialFailed").await.1, &[NEW, "code 3"]);
+}
+
+#[tokio::test]
+async fn nor_does_one_that_its_service_does_not_reach() {
+    let (app, _old) = Deployment::running().await;
+    let new = app.pod(NEW, "new", &format!("{PASSES} --service=misspelt --start-timeout=10s"));
+    new.says(503, "its Service does not reach it").await;
+}
+
+#[tokio::test]
+async fn a_slow_program_with_no_fallback_gets_longer_with_each_trial() {
+    let app = Deployment::new().await;
+    let only = app.pod(NEW, "new", &format!("{NEVER_PASSES} --start-timeout=1s"));
+    only.run.line("not healthy within 4s").await;
+}

@@ -274,7 +274,6 @@ impl Machine {
             Input::Ready(ready) => self.candidacy.ready = ready,
             Input::ShowAbility => self.ability.question(),
             Input::Healthy => {
-                self.pass_trial();
                 if let Phase::Working(term) = &mut self.phase {
                     term.healthy_since.get_or_insert(step.now);
                 }

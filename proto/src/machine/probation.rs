@@ -25,6 +25,8 @@ const INTERRUPTIONS: [Reason; 6] = [
 const PAUSE_BETWEEN_REQUESTS: Duration = Duration::from_secs(5);
 /// After so many, the holders count as unable to hand over. One can be chance.
 const MOST_VAIN_REQUESTS: u32 = 2;
+/// A revision that mends the fault has to wait for the trial under way.
+const MOST_STRETCH: u32 = 4;
 
 /// What a candidate whose revision has to prove itself is set up with.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +34,8 @@ pub struct Trial {
     pub revision: Arc<str>,
     /// A term on trial is stopped as stalled unless it hears [`Input::Healthy`](crate::Input::Healthy) this soon.
     pub limit: Duration,
+    /// A healthy term has to last this long, since a program can pass a check and then exit.
+    pub least: Duration,
 }
 
 /// Where a candidate's revision stands.
@@ -86,6 +90,14 @@ impl Probation {
 
     pub fn last_attempt(&self) -> Option<&Attempt> {
         self.last.as_ref().map(|(attempt, _)| attempt)
+    }
+
+    /// With nobody to fall back on, a program that is only slow gets longer with each trial, or it would never serve.
+    pub fn limit(&self, record: Option<&Record>) -> Duration {
+        let is_alone = self.asked.is_none() && record.is_none_or(|record| record.next_in_line().is_none());
+        let earlier =
+            self.last_attempt().filter(|_| is_alone).map_or(0, |attempt| attempt.number.saturating_sub(1));
+        doubled(self.trial.limit, earlier, self.trial.limit.saturating_mul(MOST_STRETCH))
     }
 
     /// Returns whether the standing has changed.

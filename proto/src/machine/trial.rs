@@ -33,10 +33,6 @@ impl Machine {
         (unproven && !self.findings.passed).then_some(term.began)
     }
 
-    pub(super) fn pass_trial(&mut self) {
-        self.findings.passed |= self.on_trial_since().is_some();
-    }
-
     /// The news that the work has ended can overtake the reason why. How work takes a request to stop is no reason.
     pub(super) fn on_diagnosis(&mut self, text: Arc<str>) {
         let ending = self.phase.term().and_then(|term| term.ending);
@@ -48,13 +44,22 @@ impl Machine {
     }
 
     pub(super) fn drive_trial(&mut self, step: &mut Step) {
-        let limit = self.probation.as_ref().map(|probation| probation.trial.limit);
-        if let Some((since, limit)) = self.on_trial_since().zip(limit)
-            && step.reached(since + limit)
+        if let Some(((since, probation), term)) =
+            self.on_trial_since().zip(self.probation.as_ref()).zip(self.phase.term())
         {
-            let cause = self.findings.diagnosis.take().map(|cause| format!(" ({cause})")).unwrap_or_default();
-            self.findings.diagnosis = Some(format!("not healthy within {limit:?}{cause}").into());
-            self.end_term(step, Reason::WorkStalled);
+            let is_routed = !self.settings.reports_route || term.first_routed.is_some();
+            let limit = probation.limit(self.view.seen.record());
+            if term.healthy_since.is_some() && is_routed {
+                self.findings.passed = step.reached(since + probation.trial.least);
+            } else if step.reached(since + limit) {
+                let unrouted = term.healthy_since.map(|_| "its Service does not reach it".into());
+                let cause = unrouted
+                    .or(self.findings.diagnosis.take())
+                    .map(|cause| format!(" ({cause})"))
+                    .unwrap_or_default();
+                self.findings.diagnosis = Some(format!("not healthy within {limit:?}{cause}").into());
+                self.end_term(step, Reason::WorkStalled);
+            }
         }
         // We may have stepped down for that trial, and missed all of it.
         if self.phase == Phase::Standing && self.view.seen.record().is_some_and(shows_a_failed_trial) {

@@ -31,6 +31,7 @@ struct Pod {
     /// It has been shown a holder that is a job or has no mark to ask by, or two requests for a trial were in vain.
     met_a_deaf_holder: bool,
     requests: HashSet<StepDown>,
+    has_asked: bool,
     /// When it was first shown an attempt of its revision.
     saw_attempt: Option<Duration>,
 }
@@ -63,13 +64,18 @@ impl Trials {
                 require!(ready || pod.met_a_deaf_holder, ProofIsFinal, "{name} is no longer ready");
             }
             Fact::Did(pid, Action::Send(_, Request::Create(record) | Request::Update(record), _)) => {
+                self.pods[pid].has_asked |= record.standing_request().is_some_and(|request| request.trial)
+                    && record.next_in_line() == Some(&ledger.processes[pid].identity)
+                    && record.holder().is_some()
+                    && ledger.named(record) != Some(pid);
                 return self.check_write(ledger, pid, now, record);
             }
             Fact::Rested(pid, wake) if ledger.is_leading(pid) => {
                 let Some((revision, term)) = self.unproven(ledger, pid).zip(ledger.term(pid)) else {
                     return Ok(());
                 };
-                let over = ledger.processes[pid].clock.after(term.began, revision.start_timeout);
+                let stretch = if self.pods[pid].has_asked { 1 } else { 4 };
+                let over = ledger.processes[pid].clock.after(term.began, revision.start_timeout * stretch);
                 require!(
                     wake.is_some_and(|wake| wake <= over),
                     TrialEndsInTime,

@@ -95,7 +95,11 @@ impl World<'_> {
             role,
             proof: socket.clone(),
             reports_health: node.work.starts_in.is_some(),
-            trial: node.revision.map(|it| Trial { revision: it.name().into(), limit: it.start_timeout }),
+            trial: node.revision.map(|it| Trial {
+                revision: it.name().into(),
+                limit: it.start_timeout,
+                least: Duration::ZERO,
+            }),
             once: node.once,
             ..Settings::new(name.identity(), node.timings, seed)
         };

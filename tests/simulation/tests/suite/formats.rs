@@ -130,7 +130,11 @@ fn the_samples_of_trials_are_read_and_written() {
 
 /// The first write of a new candidate of this revision, on a free Lease with this annotation.
 fn revisions_after_acquiring(revision: Option<&str>, text: &str) -> Annotation<Revisions> {
-    let trial = revision.map(|name| Trial { revision: name.into(), limit: std::time::Duration::MAX });
+    let trial = revision.map(|name| Trial {
+        revision: name.into(),
+        limit: std::time::Duration::MAX,
+        least: Default::default(),
+    });
     let mut machine = Machine::new(Settings { trial, ..Settings::new("me".into(), Timings::default(), 0) });
     let record = Record::from_stored_json(lease(json!({ Revisions::KEY: text }), json!({}))).unwrap();
     let (now, mut actions) = (Now { instant: Instant::default(), wall: WallTime(0) }, Vec::new());
