@@ -138,8 +138,9 @@ impl Health {
         let url = start(prober(&self.url), term, &mut start_limit).await?;
 
         let [answered, lived, was_ready] = [(); 3].map(|()| CancellationToken::new());
-        // Liveness can have a long delay, and says less about serving than any of the others.
-        if self.startup.is_some() || self.url.is_some() || self.readiness.is_some() {
+        // Its delay can be minutes, in which the others have long shown that the program serves.
+        let is_delayed = self.liveness.as_ref().is_some_and(|probe| !probe.delay.is_zero());
+        if is_delayed && (self.startup.is_some() || self.url.is_some() || self.readiness.is_some()) {
             lived.cancel();
         }
         let passing_once = async {

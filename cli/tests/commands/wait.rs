@@ -22,6 +22,7 @@ async fn it_waits_for_the_revision_and_its_timeout_names_the_one_that_it_saw() {
     .await;
     assert!(for_new.is_running());
     let _new = standby(namespace.admin(), &judge, "--revision=v2").await;
+    exits(0, &mut handover(namespace.admin(), "step-down app")).await;
     assert!(for_new.exited().await.success());
     assert_contains(&for_new.stdout(), &["second_"]);
 }

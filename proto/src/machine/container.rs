@@ -28,8 +28,7 @@ impl Container {
         match proof.init.filter(|init| role == Role::Witness || init.is_holder) {
             Some(init) => step.act(Action::Observe(proof.process.clone(), init)),
             None => {
-                let why =
-                    "it does not show its container: it is of an earlier release, or may not call pidfd_open";
+                let why = "it does not show its container: it is not the container's PID 1, is of an earlier release, or may not call pidfd_open";
                 container.on_sighting(step, Sighting::Lost(why.into()), role);
             }
         }
