@@ -29,7 +29,7 @@ pub(super) fn validate(metadata: &ObjectMeta) -> Result<(), ConfigError> {
 
 pub(super) struct Metadata {
     given: ObjectMeta,
-    /// The Lease was written back, and has yet to get its owners.
+    /// The Lease may have been written back, so a release gives it its owners if it has none.
     disowned: bool,
 }
 
@@ -42,8 +42,10 @@ impl Metadata {
         let ObjectMeta { labels, owner_references: owners, .. } = &self.given;
         match request {
             Request::Create(record) => {
-                self.disowned = record.current_mark().is_some_and(|mark| mark.state == MarkState::Draining);
-                let owner_references = owners.clone().filter(|_| !self.disowned);
+                let is_write_back =
+                    record.current_mark().is_some_and(|mark| mark.state == MarkState::Draining);
+                self.disowned |= is_write_back;
+                let owner_references = owners.clone().filter(|_| !is_write_back);
                 let metadata =
                     ObjectMeta { labels: labels.clone(), owner_references, ..ObjectMeta::default() };
                 record.foreign = Some(json!({ "metadata": metadata }).into());

@@ -9,7 +9,8 @@ use crate::support::*;
 async fn it_waits_for_the_revision_and_its_timeout_names_the_one_that_it_saw() {
     let (namespace, judge) = (Namespace::new().await, Judge::new());
     let mut for_new = Process::spawn(&mut handover(namespace.admin(), "wait app --revision=v2 --timeout=5m"));
-    let _old = leader(namespace.admin(), &judge, Work::Prompt, "--revision=v1").await;
+    let mut old = leader(namespace.admin(), &judge, Work::Prompt, "--revision=v1").await;
+    let _new = standby(namespace.admin(), &judge, "--revision=v2").await;
 
     assert_contains(
         &exits(0, &mut handover(namespace.admin(), "wait app")).await.stdout(),
@@ -21,8 +22,7 @@ async fn it_waits_for_the_revision_and_its_timeout_names_the_one_that_it_saw() {
     )
     .await;
     assert!(for_new.is_running());
-    let _new = standby(namespace.admin(), &judge, "--revision=v2").await;
-    exits(0, &mut handover(namespace.admin(), "step-down app")).await;
+    old.terminate().await;
     assert!(for_new.exited().await.success());
     assert_contains(&for_new.stdout(), &["second_"]);
 }

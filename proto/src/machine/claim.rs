@@ -34,6 +34,8 @@ pub(super) struct Claim {
     pub free_since: Instant,
     /// See [`Mark::ended_well`].
     pub ended_well: bool,
+    /// The Lease was free for all, and not just our own again.
+    pub follows_release: bool,
     /// Set once the work has stopped.
     pub ending: Option<Ending>,
     acquired: Timestamp,
@@ -63,6 +65,7 @@ impl Claim {
             restores: 0,
             free_since,
             ended_well,
+            follows_release: matches!(base.tenure(), Tenure::Released(_)),
             ending: None,
             acquired,
             renew_times: Stamps::default(),

@@ -93,10 +93,12 @@ impl Probation {
     }
 
     /// With nobody to fall back on, a program that is only slow gets longer with each trial, or it would never serve.
-    pub fn limit(&self, record: Option<&Record>) -> Duration {
-        let is_alone = self.asked.is_none() && record.is_none_or(|record| record.next_in_line().is_none());
+    pub fn limit(&self, record: Option<&Record>, follows_release: bool) -> Duration {
+        let is_alone = follows_release
+            && self.asked.is_none()
+            && record.is_none_or(|record| record.next_in_line().is_none());
         let earlier =
-            self.last_attempt().filter(|_| is_alone).map_or(0, |attempt| attempt.number.saturating_sub(1));
+            self.last_attempt().filter(|_| is_alone).map_or(0, |last| last.number.saturating_sub(1));
         doubled(self.trial.limit, earlier, self.trial.limit.saturating_mul(MOST_STRETCH))
     }
 

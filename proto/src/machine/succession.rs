@@ -13,6 +13,8 @@ const OFFER_SPREAD: Duration = Duration::from_secs(2);
 const WIDEST_OFFER_SPREAD: Duration = Duration::from_secs(64);
 /// A job that has just come waits so long before it offers itself, and one that has waited for n seconds an (n + 1)th of it.
 const JOB_DELAY: Duration = Duration::from_secs(1);
+/// An offer can lose to a renewal. After so many, a job backs off like any other standby.
+const JOB_ATTEMPTS: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Succession {
@@ -82,10 +84,12 @@ impl Succession {
             return false;
         }
         let at = *self.offer_at.get_or_insert_with(|| match (waited, first_look, newcomer) {
-            (Some(waited), ..) => step.now + JOB_DELAY.div_f64(waited.as_secs_f64() + 1.0),
-            (None, true, _) => step.now,
-            (None, false, true) => step.now + NEWCOMER_DELAY + step.jitter(NEWCOMER_DELAY),
-            (None, false, false) => {
+            (Some(waited), ..) if self.offers < JOB_ATTEMPTS => {
+                step.now + JOB_DELAY.div_f64(waited.as_secs_f64() + 1.0)
+            }
+            (_, true, _) => step.now,
+            (_, false, true) => step.now + NEWCOMER_DELAY + step.jitter(NEWCOMER_DELAY),
+            (_, false, false) => {
                 step.now + OFFER_DELAY + step.jitter(doubled(OFFER_SPREAD, self.offers, WIDEST_OFFER_SPREAD))
             }
         });

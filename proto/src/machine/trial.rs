@@ -48,7 +48,8 @@ impl Machine {
             self.on_trial_since().zip(self.probation.as_ref()).zip(self.phase.term())
         {
             let is_routed = !self.settings.reports_route || term.first_routed.is_some();
-            let limit = probation.limit(self.view.seen.record());
+            let follows_release = self.claim.as_ref().is_some_and(|claim| claim.follows_release);
+            let limit = probation.limit(self.view.seen.record(), follows_release);
             if term.healthy_since.is_some() && is_routed {
                 self.findings.passed = step.reached(since + probation.trial.least);
             } else if step.reached(since + limit) {

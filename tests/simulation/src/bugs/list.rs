@@ -164,7 +164,7 @@ pub const BUGS: &[Bug] = &[
     bug("death-on-trial-goes-unreported", "machine/trial.rs", "(&attempt.holder, Some(attempt.term)) != (me, term)", "attempt.holder == *me && Some(attempt.term) != term"),
     bug("old-pod-stays-aside", "machine/trial.rs", "self.candidacy.on_other_leader()", ""),
     bug("polls-too-slowly-for-its-trial", "machine/plan.rs", "self.awaits_its_trial()", "false"),
-    bug("job-yields-to-a-trial", "machine/observe.rs", "self.settings.once && *trial", "false"),
+    bug("job-yields-to-a-trial", "machine/observe.rs", "self.settings.once", "false"),
     bug("newest-job-first", "machine/succession.rs", "waited.as_secs_f64() + 1.0", "1.0 / (waited.as_secs_f64() + 1.0)"),
     bug("hint-beside-slow-writes", "machine/succession.rs", "term.is_some_and(Record::is_slow)", "false"),
     // A last term.
@@ -172,7 +172,7 @@ pub const BUGS: &[Bug] = &[
     bug("last-term-ends-amid-prestop", "machine/candidacy.rs", "!awaits_sigterm", "true"),
     bug("lost-last-term-is-released", "machine/closing.rs", "term.is_lost() && is_last", "false"),
     bug("last-release-outlasts-the-lease", "machine/closing.rs", "at.min(until)", "until"),
-    bug("job-ignores-the-operator", "machine/observe.rs", "!trial", "false"),
+    bug("job-ignores-the-operator", "machine/observe.rs", "*trial", "true"),
     // Crash takeover.
     bug("proof-by-host-name", "machine/takeover.rs", "proof.site == own.site", "proof.site.host == own.site.host"),
     bug("proof-without-probe", "machine/takeover.rs", "self.dead.as_ref() == Some(&proof.process)", "true"),
