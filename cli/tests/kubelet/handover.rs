@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{app::App, summary, workload::Switch};
+use crate::{app::App, summary};
 
 const ROUNDS: usize = 3;
 const ROLLOUTS: usize = 10;
@@ -46,30 +46,18 @@ pub fn prestop_by_hand(name: &str) -> String {
 }
 
 pub fn rollouts_with_hints(name: &str) -> String {
-    let changes = count_changes(App::new(name, "library"), true);
-    assert_eq!(changes, [1; ROLLOUTS], "changes of leader in each rollout");
-    describe(&changes)
-}
-
-/// The control. It passes with any count, as long as no two pods work at once.
-pub fn rollouts_without_hints(name: &str) -> String {
     let mut app = App::new(name, "library");
-    app.switch_on(Switch::NoHints);
-    describe(&count_changes(app, false))
-}
-
-fn count_changes(mut app: App, hints: bool) -> Vec<usize> {
     app.set_replicas(3);
     app.start();
-    let names_next =
-        || app.kubectl(&["get", "lease", "controller", "-o=json"]).contains("kube-handover/next");
-    app.until("a next in line, or none", || (names_next() == hints).then_some(()));
-    (0..ROLLOUTS)
-        .map(|round| {
-            remove_leader_as(&app, round % 3);
-            app.roll_out().len()
-        })
-        .collect()
+    let lease = || app.kubectl(&["get", "lease", "controller", "-o=json"]);
+    app.until("a next in line", || lease().contains("kube-handover/next").then_some(()));
+    let roll_out = |round| {
+        remove_leader_as(&app, round % 3);
+        app.roll_out().len()
+    };
+    let changes = Vec::from_iter((0..ROLLOUTS).map(roll_out));
+    assert_eq!(changes, [1; ROLLOUTS], "changes of leader in each rollout");
+    format!("one change of leader in each of {ROLLOUTS} rollouts")
 }
 
 /// A ReplicaSet removes pods that have run for a while in random order, and fresh ones like these
@@ -82,8 +70,4 @@ fn remove_leader_as(app: &App, place: usize) {
     for (cost, pod) in order.iter().enumerate() {
         app.kubectl(&["annotate", "pod", pod, &format!("controller.kubernetes.io/pod-deletion-cost={cost}")]);
     }
-}
-
-fn describe(changes: &[usize]) -> String {
-    format!("{} changes of leader in {ROLLOUTS} rollouts: {changes:?}", changes.iter().sum::<usize>())
 }

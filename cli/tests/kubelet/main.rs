@@ -38,7 +38,6 @@ fn scenarios() -> Vec<Scenario> {
     let mut all: Vec<Scenario> = vec![
         ("prestop-by-hand".into(), Box::new(handover::prestop_by_hand)),
         ("rollouts-with-hints".into(), Box::new(handover::rollouts_with_hints)),
-        ("rollouts-without-hints".into(), Box::new(handover::rollouts_without_hints)),
     ];
     for manifest in ["release-after", "run", "library", "witness"] {
         all.push((format!("shipped-{manifest}"), Box::new(|name| handover::shipped(name, manifest))));

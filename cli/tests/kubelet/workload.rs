@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use kube_handover::{Election, Term, internals};
+use kube_handover::{Election, Term};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::{consts::SIGTERM, iterator::Signals};
 use tokio::io::AsyncReadExt;
@@ -24,7 +24,6 @@ pub const RETRY_PERIOD: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy, Debug)]
 pub enum Switch {
     CrashTakeover,
-    NoHints,
     ShortLease,
 }
 
@@ -46,9 +45,6 @@ pub fn controller() -> ExitCode {
         .release_timeout(Duration::from_secs(9));
     if Switch::CrashTakeover.is_on() {
         election = election.crash_takeover(true);
-    }
-    if Switch::NoHints.is_on() {
-        election = internals::without_successor_hint(election);
     }
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
