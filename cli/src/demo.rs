@@ -35,7 +35,7 @@ pub fn main(cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
             let config = server.config();
             (Some(server), config)
         };
-        let site = Site::open(config).await?;
+        let site = Site::open(config, std::env::current_exe()?).await?;
         site.use_for(compare(&site)).await?;
         Ok(ExitCode::SUCCESS)
     })
@@ -45,9 +45,9 @@ async fn compare(site: &Site) -> anyhow::Result<()> {
     let lease = show(Timings::DEFAULT.lease_duration);
     print(&format!("Each candidate is a process, and each lease lasts {lease}.\n"))?;
     print("With kube-handover, a leader releases the Lease once its work has stopped:")?;
-    let released = hand_over(site, Contender::Run).await?;
+    let released = hand_over(site, Contender::run()).await?;
     print("\nWithout a release, the standby has to wait until the Lease expires:")?;
-    let expired = hand_over(site, Contender::NoRelease).await?;
+    let expired = hand_over(site, Contender::no_release()).await?;
     print(&format!(
         "\nNobody worked for {} with a release, and for {} without.",
         show(released),
@@ -57,7 +57,7 @@ async fn compare(site: &Site) -> anyhow::Result<()> {
 
 /// Narrates one handover, and gives its gap.
 async fn hand_over(site: &Site, contender: Contender) -> anyhow::Result<Duration> {
-    let mut group = Group::new(site, Setup::new(site, contender, Timings::DEFAULT));
+    let mut group = Group::new(site, Setup::new(contender, Timings::DEFAULT));
     let leader = group.add_leader().await?;
     let leader = group.identity(leader);
     print(&format!("  {leader} leads, and starts its work"))?;

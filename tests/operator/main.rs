@@ -1,6 +1,5 @@
 //! Controllers, probes, metrics and fencing, on a real API server.
 
-mod audit;
 mod checks;
 mod copy;
 mod credentials;

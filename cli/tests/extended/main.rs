@@ -12,7 +12,6 @@ mod fence_traps;
 mod fenced;
 mod foreign_proc;
 mod in_a_container;
-mod long_benchmarks;
 #[path = "../faults/neighbour.rs"]
 #[allow(dead_code, reason = "another test binary uses the rest")]
 mod neighbour;

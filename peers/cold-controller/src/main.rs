@@ -2,9 +2,6 @@
 //!
 //! On SIGTERM it shuts down gracefully while it goes on renewing, and then steps down.
 
-#[path = "../../../benches/controller/work.rs"]
-mod work;
-
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::StreamExt;
@@ -13,10 +10,9 @@ use kube::{
     Api, Client, ResourceExt,
     runtime::controller::{Action, Config, Controller},
 };
+use kube_handover_workload::{STANDING_BY, WORKERS, Workload};
 use kube_leader_election::{LeaseLock, LeaseLockParams, LeaseLockResult};
 use peer_protocol::{Result, Settings};
-
-use self::work::{STANDING_BY, WORKERS, Workload};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {

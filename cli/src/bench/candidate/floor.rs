@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -36,46 +36,90 @@ pub struct Args {
     watch_only: bool,
 }
 
-pub async fn main(args: &Args, settings: &Settings, config: kube::Config) -> anyhow::Result<()> {
-    let api = Api::<Lease>::default_namespaced(Client::try_from(config)?);
-    tokio::select! {
-        outcome = one_term(args, settings, &api) => outcome,
-        error = keep_warm(&api, &settings.lease) => Err(error.into()),
+type Events = BoxStream<'static, kube::Result<WatchEvent<Lease>>>;
+
+/// The bare calls of one candidate.
+pub struct Floor {
+    pub api: Api<Lease>,
+    pub lease: String,
+    pub identity: String,
+    pub lease_duration: Duration,
+}
+
+impl Floor {
+    /// Creates the Lease, and holds it.
+    pub async fn create(&self) -> anyhow::Result<Lease> {
+        let metadata = ObjectMeta { name: Some(self.lease.clone()), ..Default::default() };
+        Ok(self.api.create(&Default::default(), &self.claim(Lease { metadata, spec: None })).await?)
+    }
+
+    /// The changes after `seen`.
+    pub async fn watch(&self, seen: &Lease) -> anyhow::Result<Events> {
+        let selector = WatchParams::default().fields(&format!("metadata.name={}", self.lease));
+        let events = self.api.watch(&selector, &seen.resource_version().unwrap_or_default()).await?;
+        // The watch has taken the first connection. This opens the one for the write.
+        self.api.get(&self.lease).await?;
+        Ok(events.boxed())
+    }
+
+    /// Waits for a release, and takes the Lease. `None` if the watch ends first.
+    pub async fn acquire(&self, mut seen: Lease, events: &mut Events) -> anyhow::Result<Option<Lease>> {
+        while !is_released(&seen) {
+            match events.try_next().await? {
+                Some(WatchEvent::Modified(changed)) => seen = changed,
+                Some(WatchEvent::Error(status)) => bail!("the watch failed: {status}"),
+                Some(_) => {}
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(self.api.replace(&self.lease, &Default::default(), &self.claim(seen)).await?))
+    }
+
+    pub async fn release(&self, held: Lease) -> anyhow::Result<()> {
+        let released = self.api.replace(&self.lease, &Default::default(), &with_holder(held, "", 1)).await;
+        released.map(drop).context("cannot release")
+    }
+
+    fn claim(&self, lease: Lease) -> Lease {
+        with_holder(lease, &self.identity, self.lease_duration.as_secs() as i32)
+    }
+
+    async fn keep_warm(&self) -> anyhow::Result<()> {
+        loop {
+            tokio::time::sleep(KEEP_WARM_EVERY).await;
+            self.api.get(&self.lease).await?;
+        }
     }
 }
 
-async fn one_term(args: &Args, settings: &Settings, api: &Api<Lease>) -> anyhow::Result<()> {
-    let (name, options) = (&settings.lease, Default::default());
+pub(super) async fn main(args: &Args, settings: &Settings, config: kube::Config) -> anyhow::Result<()> {
+    let floor = Floor {
+        api: Api::default_namespaced(Client::try_from(config)?),
+        lease: settings.lease.clone(),
+        identity: settings.identity.clone(),
+        lease_duration: settings.lease_duration,
+    };
+    tokio::select! {
+        outcome = one_term(args, &floor) => outcome,
+        failure = floor.keep_warm() => failure,
+    }
+}
+
+async fn one_term(args: &Args, floor: &Floor) -> anyhow::Result<()> {
     let mut sigterm = signal(SignalKind::terminate())?;
     let mut worker = Command::new(std::env::current_exe()?);
     worker.arg(WORKER);
-    let claim = |lease| with_holder(lease, &settings.identity, settings.lease_duration.as_secs() as i32);
     // The watch stays open, since closing it would be one more thing to do inside the gap.
     let mut watch = None;
-    let held = match api.get_opt(name).await? {
-        None => {
-            let metadata = ObjectMeta { name: Some(name.clone()), ..Default::default() };
-            api.create(&options, &claim(Lease { metadata, spec: None })).await?
+    let held = loop {
+        let Some(seen) = floor.api.get_opt(&floor.lease).await? else { break floor.create().await? };
+        let events = watch.insert(floor.watch(&seen).await?);
+        say("ready", 0);
+        if args.watch_only {
+            while events.try_next().await?.is_some() {}
+        } else if let Some(held) = floor.acquire(seen, events).await? {
+            break held;
         }
-        Some(mut lease) => loop {
-            let selector = WatchParams::default().fields(&format!("metadata.name={name}"));
-            let version = lease.resource_version().unwrap_or_default();
-            let events = watch.insert(api.watch(&selector, &version).await?.boxed());
-            api.get(name).await?; // The watch has taken the first connection. This opens the one for the write.
-            say("ready", 0);
-            while args.watch_only || !is_released(&lease) {
-                match events.try_next().await? {
-                    Some(WatchEvent::Modified(changed)) => lease = changed,
-                    Some(WatchEvent::Error(status)) => bail!("the watch failed: {status}"),
-                    Some(_) => {}
-                    None => break,
-                }
-            }
-            if !args.watch_only && is_released(&lease) {
-                break api.replace(name, &options, &claim(lease)).await?;
-            }
-            lease = api.get(name).await?;
-        },
     };
     let child = if args.spawn { Some(worker.spawn()?) } else { None };
     if child.is_none() {
@@ -87,22 +131,12 @@ async fn one_term(args: &Args, settings: &Settings, api: &Api<Lease>) -> anyhow:
         Some(child) => stop(child)?,
         None => say("stopped", 0),
     }
-    api.replace(name, &options, &with_holder(held, "", 1)).await.context("cannot release")?;
-    Ok(())
+    floor.release(held).await
 }
 
 fn stop(mut child: Child) -> std::io::Result<()> {
     kill_process(Pid::from_child(&child), Signal::TERM)?;
     child.wait().map(drop)
-}
-
-async fn keep_warm(api: &Api<Lease>, name: &str) -> kube::Error {
-    loop {
-        tokio::time::sleep(KEEP_WARM_EVERY).await;
-        if let Err(error) = api.get(name).await {
-            return error;
-        }
-    }
 }
 
 fn is_released(lease: &Lease) -> bool {

@@ -6,12 +6,15 @@ mod worker;
 
 use std::{io::Write, time::Duration};
 
-pub use self::worker::{SLOW, WORKER, work_if_asked};
+pub use self::{
+    floor::Floor,
+    worker::{WORKER, work_if_asked},
+};
 use super::harness::Moment;
 
 #[derive(clap::Args)]
 #[group(id = "candidate")]
-pub struct Args {
+pub(super) struct Args {
     #[command(subcommand)]
     role: Role,
     #[command(flatten)]
@@ -42,7 +45,7 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
-pub async fn main(args: &Args, config: kube::Config) -> anyhow::Result<()> {
+pub(super) async fn main(args: &Args, config: kube::Config) -> anyhow::Result<()> {
     match &args.role {
         Role::Floor(role) => floor::main(role, &args.settings, config).await,
         Role::Library(role) => library::main(role, &args.settings, config).await,
@@ -54,7 +57,8 @@ pub fn lease_for_slot(first: &str, slot: usize) -> String {
     if slot == 0 { first.to_owned() } else { format!("{first}-{slot}") }
 }
 
-fn say(event: &str, slot: usize) {
+/// Reports `ready`, `started` or `stopped` to the harness.
+pub fn say(event: &str, slot: usize) {
     say_at(event, Moment::now(), slot);
 }
 

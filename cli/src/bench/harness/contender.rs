@@ -1,17 +1,11 @@
 //! The electors that can be compared, and how each is started.
 
-use std::{
-    env,
-    net::{Ipv4Addr, TcpListener},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{env, ffi::OsStr, path::Path, sync::Arc, time::Duration};
 
-use serde_json::json;
 use tokio::process::Command;
 
-use super::{Setup, Site, Trigger, process::Dialect};
-use crate::bench::candidate::{SLOW, WORKER};
+use super::{Event, Moment, Setup, Site, Trigger};
+use crate::bench::candidate::WORKER;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timings {
@@ -32,82 +26,102 @@ impl Timings {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Contender {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
     /// Release, watch event and acquire as bare calls on warm connections.
     Floor,
     /// The same calls, around the exit and the spawn of the command that `Run` has.
     FloorWithSpawn,
     Library,
     Run,
-    /// `run` with URLs for `--promote` and `--demote`.
-    RunWarm,
     /// The library in a process that exits on SIGTERM without releasing.
     NoRelease,
-    /// A program from the `peers` workspace.
-    Peer {
-        name: &'static str,
-        program: PathBuf,
-    },
-    /// client-go with a release.
-    Scheduler(PathBuf),
-    /// client-go without one.
-    ControllerManager(PathBuf),
     /// The user's own elector, as a shell command.
-    Command {
-        name: String,
-        line: String,
-    },
+    Command,
+    /// Another elector, which is known to take seconds.
+    Peer,
+}
+
+type Start = dyn Fn(&Launch) -> anyhow::Result<Command> + Send + Sync;
+
+#[derive(Clone)]
+pub struct Contender {
+    pub name: String,
+    pub kind: Kind,
+    pub start: Arc<Start>,
+    /// The event in a line of its output, which was read at that moment.
+    pub parse: fn(&str, Moment) -> Option<Event>,
+    /// If not, its work counts as stopped at the signal.
+    pub reports_stop: bool,
+    /// A span that covers its rhythm of renewing and polling, over which the signal's moment is drawn.
+    pub rhythm: fn(Timings) -> Duration,
 }
 
 impl Contender {
-    pub const BUILT_IN: [Self; 6] =
-        [Self::Floor, Self::FloorWithSpawn, Self::Library, Self::Run, Self::RunWarm, Self::NoRelease];
-
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Floor => "floor",
-            Self::FloorWithSpawn => "floor+spawn",
-            Self::Library => "library",
-            Self::Run => "run",
-            Self::RunWarm => "run-warm",
-            Self::NoRelease => "no-release",
-            Self::Peer { name, .. } => name,
-            Self::Scheduler(_) => "client-go",
-            Self::ControllerManager(_) => "client-go-no-release",
-            Self::Command { name, .. } => name,
+    /// One that speaks the protocol of `--command`.
+    pub fn new(
+        name: &str,
+        kind: Kind,
+        start: impl Fn(&Launch) -> anyhow::Result<Command> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            kind,
+            start: Arc::new(start),
+            parse: match kind {
+                Kind::Run => |line, now| {
+                    if line.contains("held_by_other") { Some(Event::Ready) } else { Event::parse(line, now) }
+                },
+                _ => Event::parse,
+            },
+            reports_stop: true,
+            rhythm: match kind {
+                Kind::Command | Kind::Peer => |timings| timings.lease_duration,
+                _ => |timings| timings.retry_period,
+            },
         }
     }
 
-    pub fn is_built_in(&self) -> bool {
-        Self::BUILT_IN.contains(self)
+    pub fn built_in() -> Vec<Self> {
+        let library = |launch: &Launch| {
+            let mut command = launch.candidate(&["library", &format!("--slots={}", launch.setup.slots)]);
+            command.args(launch.takeover_flag());
+            Ok(command)
+        };
+        vec![
+            Self::new("floor", Kind::Floor, |launch| Ok(launch.candidate(&["floor"]))),
+            Self::new("floor+spawn", Kind::FloorWithSpawn, |launch| {
+                Ok(launch.candidate(&["floor", "--spawn"]))
+            }),
+            Self::new("library", Kind::Library, library),
+            Self::run(),
+            Self::no_release(),
+        ]
     }
 
-    pub fn is_floor(&self) -> bool {
-        matches!(self, Self::Floor | Self::FloorWithSpawn)
+    pub fn run() -> Self {
+        Self::new("run", Kind::Run, |launch| {
+            let mut command = launch.run();
+            command.arg("--").arg(&launch.site.binary).arg(WORKER);
+            Ok(command)
+        })
     }
 
-    /// A span that covers its rhythm of renewing and polling, over which the signal's moment is drawn.
-    pub fn rhythm(&self, timings: Timings) -> Duration {
-        match self {
-            Self::Peer { .. } | Self::Command { .. } => timings.lease_duration,
-            // Its standbys poll at uneven steps of up to 2.2 retry periods.
-            Self::Scheduler(_) | Self::ControllerManager(_) => timings.retry_period * 5,
-            _ => timings.retry_period,
-        }
+    pub fn no_release() -> Self {
+        Self::new("no-release", Kind::NoRelease, |launch| Ok(launch.candidate(&["library", "--no-release"])))
     }
 
-    pub(super) fn dialect(&self) -> Dialect {
-        match self {
-            Self::Run | Self::RunWarm => Dialect::Run,
-            Self::Scheduler(_) | Self::ControllerManager(_) => Dialect::ClientGo,
-            _ => Dialect::Plain,
-        }
+    pub fn command(name: &str, line: String) -> Self {
+        Self::new(name, Kind::Command, move |launch| {
+            let mut command = launch.program("/bin/sh");
+            command.args(["-c", &line]);
+            Ok(command)
+        })
     }
 }
 
 /// What one process is told.
-pub(super) struct Launch<'a> {
+pub struct Launch<'a> {
     pub site: &'a Site,
     pub setup: &'a Setup,
     pub lease: &'a str,
@@ -116,60 +130,30 @@ pub(super) struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    pub fn candidate(&self) -> anyhow::Result<Command> {
-        let takeover = (self.setup.trigger == Trigger::CrashAndRestart).then_some("--crash-takeover");
-        let mut command = match &self.setup.contender {
-            Contender::Floor => self.built_in(&["floor"])?,
-            Contender::FloorWithSpawn => self.built_in(&["floor", "--spawn"])?,
-            Contender::NoRelease => self.built_in(&["library", "--no-release"])?,
-            Contender::Library => self.built_in(&["library", &format!("--slots={}", self.setup.slots)])?,
-            Contender::Run | Contender::RunWarm => return self.run(takeover),
-            Contender::Peer { program, .. } => self.command(program),
-            Contender::Scheduler(program) => self.scheduler(program)?,
-            Contender::ControllerManager(program) => self.controller_manager(program),
-            Contender::Command { line, .. } => {
-                let mut command = self.command("/bin/sh".as_ref());
-                command.args(["-c", line]);
-                command
-            }
-        };
-        command.args(takeover);
-        Ok(command)
+    /// `kube-handover run`, so far without its command.
+    pub fn run(&self) -> Command {
+        let mut command = self.binary(&["run", "--lease", self.lease, "--identity", self.identity]);
+        command.args(self.timing_flags("")).args(self.takeover_flag());
+        command
     }
 
-    fn run(&self, takeover: Option<&str>) -> anyhow::Result<Command> {
-        let mut command = self.own(&["run", "--lease", self.lease, "--identity", self.identity])?;
-        command.args(self.timing_flags("")).args(takeover);
-        let mut address = None;
-        if self.setup.contender == Contender::RunWarm {
-            let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-            command.args(
-                ["ready-url", "promote", "demote"].map(|flag| format!("--{flag}=http://{free}/{flag}")),
-            );
-            address = Some(free.to_string());
-        }
-        command.arg("--").arg(env::current_exe()?).arg(WORKER);
-        command.args(self.setup.starts_slowly.then_some(SLOW)).args(address);
-        Ok(command)
+    /// One of the candidates that are built into the binary.
+    pub(super) fn candidate(&self, arguments: &[&str]) -> Command {
+        self.binary(&[&["bench", "candidate"], arguments].concat())
     }
 
-    /// A floor candidate that watches, and never acquires.
-    pub fn bare_watcher(&self) -> anyhow::Result<Command> {
-        self.built_in(&["floor", "--watch-only"])
-    }
-
-    /// This binary.
-    pub fn own(&self, arguments: &[&str]) -> anyhow::Result<Command> {
-        let mut command = self.command(&env::current_exe()?);
+    fn binary(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(&self.site.binary);
         command.arg("--kubeconfig").arg(self.kubeconfig).args(arguments);
-        Ok(command)
+        command
     }
 
-    fn built_in(&self, arguments: &[&str]) -> anyhow::Result<Command> {
-        self.own(&[&["bench", "candidate"], arguments].concat())
+    fn takeover_flag(&self) -> Option<&str> {
+        (self.setup.trigger == Trigger::CrashAndRestart).then_some("--crash-takeover")
     }
 
-    fn command(&self, program: &Path) -> Command {
+    /// Any program, with the settings in its environment.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         // The kubeconfig names the proxy if there is one, and the user's settings for `run` would skew the comparison.
         for (name, _) in env::vars_os() {
@@ -190,7 +174,7 @@ impl Launch<'_> {
         command
     }
 
-    fn timing_flags(&self, prefix: &str) -> [String; 3] {
+    pub fn timing_flags(&self, prefix: &str) -> [String; 3] {
         let Timings { lease_duration, renew_deadline, retry_period } = self.setup.timings;
         [
             ("lease-duration", lease_duration),
@@ -198,38 +182,5 @@ impl Launch<'_> {
             ("retry-period", retry_period),
         ]
         .map(|(name, value)| format!("--{prefix}{name}={}ms", value.as_millis()))
-    }
-
-    /// Under a name that no pod asks for, so it schedules nothing.
-    fn scheduler(&self, program: &Path) -> anyhow::Result<Command> {
-        let configuration = json!({
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": self.kubeconfig},
-            "delayCacheUntilActive": true,
-            "profiles": [{"schedulerName": self.lease}],
-        });
-        let file = self.site.write(&format!("{}-{}.json", self.lease, self.identity), &configuration)?;
-        let mut command = self.client_go(program);
-        command.arg("--config").arg(file);
-        Ok(command)
-    }
-
-    /// The list has no `*`, so no controller runs.
-    fn controller_manager(&self, program: &Path) -> Command {
-        let mut command = self.client_go(program);
-        command
-            .arg("--kubeconfig")
-            .arg(self.kubeconfig)
-            .arg("--controllers=-serviceaccount-token-controller");
-        command
-    }
-
-    fn client_go(&self, program: &Path) -> Command {
-        let mut command = self.command(program);
-        command.args(["--secure-port=0", "--leader-elect=true"]).args(self.timing_flags("leader-elect-"));
-        command.args(["--leader-elect-resource-name", self.lease]);
-        command.args(["--leader-elect-resource-namespace", self.site.namespace()]);
-        command
     }
 }

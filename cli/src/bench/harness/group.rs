@@ -1,6 +1,6 @@
 //! The candidates for one Lease.
 
-use std::{collections::BTreeMap, path::PathBuf, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use rustix::process::{Pid, Signal};
@@ -11,10 +11,8 @@ use tokio::{
 };
 
 use super::{
-    Contender, Counter, Footprint, Moment, Site, Timings,
-    contender::Launch,
-    millis_between,
-    process::{Dialect, Event, Process},
+    Contender, Kind, Launch, Moment, Site, Timings, millis_between,
+    process::{Event, Process},
     timeline::Timeline,
 };
 
@@ -25,19 +23,10 @@ const ASSUMED_READY_AFTER: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trigger {
     Sigterm,
-    /// `kube-handover prestop`, and SIGTERM once that has returned.
-    PreStop,
     /// SIGKILL.
     Crash,
     /// SIGKILL, and a new process at once, all with `--crash-takeover`.
     CrashAndRestart,
-}
-
-/// How candidates reach the API server.
-#[derive(Clone)]
-pub enum Route {
-    Via(Rc<kube::Config>),
-    Counted(Rc<Counter>),
 }
 
 #[derive(Clone)]
@@ -45,18 +34,16 @@ pub struct Setup {
     pub contender: Contender,
     pub timings: Timings,
     pub trigger: Trigger,
-    pub route: Route,
+    /// How each candidate reaches the API server, if not directly.
+    pub route: Option<Rc<dyn Fn(MemberId) -> kube::Config>>,
     /// How many Leases each process stands for.
     pub slots: usize,
-    /// Whether the command under `run` takes seconds to start.
-    pub starts_slowly: bool,
 }
 
 impl Setup {
     /// One Lease, reached directly, and handed over on SIGTERM.
-    pub fn new(site: &Site, contender: Contender, timings: Timings) -> Self {
-        let route = Route::Via(Rc::new(site.config.clone()));
-        Self { contender, timings, trigger: Trigger::Sigterm, route, slots: 1, starts_slowly: false }
+    pub fn new(contender: Contender, timings: Timings) -> Self {
+        Self { contender, timings, trigger: Trigger::Sigterm, route: None, slots: 1 }
     }
 }
 
@@ -136,13 +123,13 @@ impl<'a> Group<'a> {
         self.members.keys().copied().filter(|&member| Some(member) != self.timeline.leader()).collect()
     }
 
-    pub fn footprint(&self, member: MemberId) -> anyhow::Result<Footprint> {
-        Footprint::of(self.pid(member)?)
+    pub fn pid(&self, member: MemberId) -> anyhow::Result<Pid> {
+        self.members.get(&member).and_then(|member| member.process.pid()).context("the candidate has gone")
     }
 
     /// Starts the first candidate, and waits until it works.
     pub async fn add_leader(&mut self) -> anyhow::Result<MemberId> {
-        let member = self.start(|launch| launch.candidate())?;
+        let member = self.start_candidate()?;
         self.wait_for("the first candidate to lead", |group| group.timeline.working() == group.setup.slots)
             .await?;
         Ok(member)
@@ -150,12 +137,16 @@ impl<'a> Group<'a> {
 
     /// Starts a candidate, and waits until it stands for election.
     pub async fn add_standby(&mut self) -> anyhow::Result<MemberId> {
-        let member = self.start(|launch| launch.candidate())?;
+        let member = self.start_candidate()?;
         self.wait_until_ready(member).await
     }
 
-    pub async fn add_bare_watcher(&mut self) -> anyhow::Result<MemberId> {
-        let member = self.start(|launch| launch.bare_watcher())?;
+    /// Adds one of `wanted` standbys. Of the floor's, the last acquires and the rest only watch.
+    pub async fn add_standby_of(&mut self, wanted: usize) -> anyhow::Result<MemberId> {
+        if self.setup.contender.kind != Kind::Floor || self.standbys().len() + 1 == wanted {
+            return self.add_standby().await;
+        }
+        let member = self.start(|launch| Ok(launch.candidate(&["floor", "--watch-only"])))?;
         self.wait_until_ready(member).await
     }
 
@@ -186,16 +177,6 @@ impl<'a> Group<'a> {
         }))
     }
 
-    /// Moves leadership with `kube-handover step-down`, which leaves every process running.
-    pub async fn step_down(&mut self) -> anyhow::Result<()> {
-        let terms = self.timeline.spans().len();
-        self.run_own(self.leader()?, &["step-down", &self.lease]).await?;
-        self.wait_for("a new term", |group| {
-            group.timeline.spans().len() > terms && group.timeline.working() == 1
-        })
-        .await
-    }
-
     /// SIGTERM to a leader that has no standby, and waits until it has gone.
     pub async fn retire(&mut self) -> anyhow::Result<()> {
         self.terminate(self.leader()?)?;
@@ -220,37 +201,27 @@ impl<'a> Group<'a> {
     async fn end_term(&mut self, leader: MemberId) -> anyhow::Result<()> {
         match self.setup.trigger {
             Trigger::Sigterm => self.terminate(leader),
-            Trigger::PreStop => {
-                // All candidates share this machine, so by default it would reach every one of them.
-                let pid = self.pid(leader)?.to_string();
-                self.run_own(leader, &["prestop", "--lease", &self.lease, "--pid", &pid]).await?;
-                self.terminate(leader)
-            }
             Trigger::Crash => self.kill(leader).await,
             Trigger::CrashAndRestart => {
                 self.kill(leader).await?;
-                self.start(|launch| launch.candidate()).map(drop)
+                self.start_candidate().map(drop)
             }
         }
     }
 
     fn terminate(&mut self, member: MemberId) -> anyhow::Result<()> {
         // A shell does not pass signals on.
-        let behind_shell = matches!(self.setup.contender, Contender::Command { .. });
+        let behind_shell = self.setup.contender.kind == Kind::Command;
         let process = self.dismiss(member)?;
         if behind_shell {
             process.signal_group(Signal::TERM)
         } else {
             process.signal(Signal::TERM)
         }
-        if matches!(self.setup.contender.dialect(), Dialect::ClientGo) {
+        if !self.setup.contender.reports_stop {
             self.timeline.stop_all(member, Moment::now());
         }
         Ok(())
-    }
-
-    fn pid(&self, member: MemberId) -> anyhow::Result<Pid> {
-        self.members.get(&member).and_then(|member| member.process.pid()).context("the candidate has gone")
     }
 
     fn dismiss(&mut self, member: MemberId) -> anyhow::Result<&Process> {
@@ -259,53 +230,35 @@ impl<'a> Group<'a> {
         Ok(&member.process)
     }
 
-    /// Runs one of this binary's commands with `member`'s settings.
-    async fn run_own(&self, member: MemberId, arguments: &[&str]) -> anyhow::Result<()> {
-        let mut command = self.command(member, |launch| launch.own(arguments))?;
-        let output = command.kill_on_drop(true).process_group(0).output().await?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{} failed: {}", arguments.join(" "), complaint.trim());
-        Ok(())
+    fn start_candidate(&mut self) -> anyhow::Result<MemberId> {
+        self.start(|launch| (launch.setup.contender.start)(launch))
     }
 
-    fn start(&mut self, build: fn(Launch) -> anyhow::Result<Command>) -> anyhow::Result<MemberId> {
+    fn start(&mut self, build: fn(&Launch) -> anyhow::Result<Command>) -> anyhow::Result<MemberId> {
         let member = MemberId(self.joined);
         self.joined += 1;
+        let (site, setup, lease, identity) = (self.site, &self.setup, &self.lease, &self.identity(member));
+        let config = setup.route.as_ref().map_or_else(|| site.config.clone(), |route| route(member));
+        let kubeconfig = &site.write_kubeconfig(&format!("{lease}-{identity}"), &config)?;
+        let command = build(&Launch { site, setup, lease, identity, kubeconfig })?;
         let sender = self.sender.clone();
         let report = move |event| _ = sender.send((member, event));
-        let process = Process::start(self.command(member, build)?, self.setup.contender.dialect(), report)?;
+        let process = Process::start(command, setup.contender.parse, report)?;
         self.members.insert(member, Member { process, ready: false, dismissed: false });
         Ok(member)
     }
 
-    fn command(
-        &self,
-        member: MemberId,
-        build: impl FnOnce(Launch) -> anyhow::Result<Command>,
-    ) -> anyhow::Result<Command> {
-        let identity = &self.identity(member);
-        let kubeconfig = &self.kubeconfig(identity)?;
-        build(Launch { site: self.site, setup: &self.setup, lease: &self.lease, identity, kubeconfig })
-    }
-
-    fn kubeconfig(&self, identity: &str) -> anyhow::Result<PathBuf> {
-        let name = format!("{}-{identity}", self.lease);
-        match &self.setup.route {
-            Route::Via(config) => self.site.write_kubeconfig(&name, config),
-            Route::Counted(counter) => self.site.write_kubeconfig(&name, &counter.config(identity)?),
-        }
-    }
-
     async fn wait_until_ready(&mut self, member: MemberId) -> anyhow::Result<MemberId> {
         let ready = |group: &Self| group.members.get(&member).is_some_and(|member| member.ready);
-        match self.setup.contender {
-            Contender::Command { .. } => _ = self.follow(ASSUMED_READY_AFTER, ready).await?,
+        match self.setup.contender.kind {
+            Kind::Command => _ = self.follow(ASSUMED_READY_AFTER, ready).await?,
             _ => self.wait_for("a standby to be ready", ready).await?,
         }
         Ok(member)
     }
 
-    async fn wait_for(&mut self, what: &str, done: impl Fn(&Self) -> bool) -> anyhow::Result<()> {
+    /// Follows the candidates until `done`, and fails after two leases and half a minute.
+    pub async fn wait_for(&mut self, what: &str, done: impl Fn(&Self) -> bool) -> anyhow::Result<()> {
         let limit = self.setup.timings.lease_duration * 2 + Duration::from_secs(30);
         ensure!(self.follow(limit, done).await?, "waited {} for {what}", crate::duration::show(limit));
         Ok(())

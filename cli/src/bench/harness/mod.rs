@@ -1,19 +1,14 @@
 //! Starting candidate processes on a cluster, and following what they do.
 
 mod contender;
-mod counter;
-mod footprint;
 mod group;
 mod process;
-mod relay;
 mod site;
 mod timeline;
 
-pub use contender::{Contender, Timings};
-pub use counter::{Counter, Request};
-pub use footprint::Footprint;
-pub use group::{Group, Handover, MemberId, Route, Setup, Trigger};
-pub use relay::delayed_relay;
+pub use contender::{Contender, Kind, Launch, Timings};
+pub use group::{Group, Handover, MemberId, Setup, Trigger};
+pub use process::Event;
 pub use site::{Site, in_time};
 
 /// Candidates share this machine's wall clock with the harness and with the timestamps that they put in a Lease.

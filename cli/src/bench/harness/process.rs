@@ -27,44 +27,22 @@ pub enum Event {
     Ended(Moment, String),
 }
 
-/// How a program says what it does.
-#[derive(Clone, Copy)]
-pub enum Dialect {
-    /// `ready`, `started` and `stopped`, each with an optional Unix time in nanoseconds.
-    Plain,
-    /// The same from its command, and its own log for readiness.
-    Run,
-    /// client-go's log, which does not say when the work stops.
-    ClientGo,
-}
-
-impl Dialect {
-    fn parse(self, line: &str, now: Moment) -> Option<Event> {
-        match self {
-            Self::Run if line.contains("held_by_other") => Some(Event::Ready),
-            Self::Plain | Self::Run => parse_plain(line, now),
-            Self::ClientGo => {
-                let line = line.to_lowercase();
-                let acquired = line.contains("successfully acquired lease").then_some(Event::Started(now, 0));
-                acquired.or(line.contains("attempting to acquire leader lease").then_some(Event::Ready))
-            }
+impl Event {
+    /// `ready`, `started` or `stopped`, with an optional Unix time in nanoseconds.
+    pub(super) fn parse(line: &str, now: Moment) -> Option<Self> {
+        let mut words = line.split_whitespace();
+        let name = words.next()?;
+        let at = match words.next() {
+            Some(nanos) => Moment::from_nanosecond(nanos.parse::<i64>().ok()?.into()).ok()?,
+            None => now,
+        };
+        let slot = words.next().map_or(Some(0), |slot| slot.parse().ok())?;
+        match name {
+            "ready" => Some(Self::Ready),
+            "started" => Some(Self::Started(at, slot)),
+            "stopped" => Some(Self::Stopped(at, slot)),
+            _ => None,
         }
-    }
-}
-
-fn parse_plain(line: &str, now: Moment) -> Option<Event> {
-    let mut words = line.split_whitespace();
-    let name = words.next()?;
-    let at = match words.next() {
-        Some(nanos) => Moment::from_nanosecond(nanos.parse::<i64>().ok()?.into()).ok()?,
-        None => now,
-    };
-    let slot = words.next().map_or(Some(0), |slot| slot.parse().ok())?;
-    match name {
-        "ready" => Some(Event::Ready),
-        "started" => Some(Event::Started(at, slot)),
-        "stopped" => Some(Event::Stopped(at, slot)),
-        _ => None,
     }
 }
 
@@ -76,7 +54,7 @@ pub struct Process {
 impl Process {
     pub fn start(
         mut command: Command,
-        dialect: Dialect,
+        parse: fn(&str, Moment) -> Option<Event>,
         report: impl Fn(Event) + Send + 'static,
     ) -> anyhow::Result<Self> {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
@@ -89,7 +67,7 @@ impl Process {
             let mut output = std::pin::pin!(stream::select(lines(stdout), lines(stderr)));
             let mut last_words = VecDeque::new();
             while let Some(line) = output.next().await {
-                match dialect.parse(&line, Moment::now()) {
+                match parse(&line, Moment::now()) {
                     Some(event) => report(event),
                     None => last_words.push_back(line),
                 }
@@ -142,7 +120,7 @@ mod tests {
     #[test]
     fn an_event_has_its_own_time_or_that_of_its_reading() {
         let now = Moment::from_second(7).unwrap();
-        let parse = |line| Dialect::Plain.parse(line, now);
+        let parse = |line| Event::parse(line, now);
         assert_eq!(parse("started"), Some(Event::Started(now, 0)));
         assert_eq!(parse("stopped 2000000000 3"), Some(Event::Stopped(Moment::from_second(2).unwrap(), 3)));
         for chatter in

@@ -21,7 +21,9 @@ const DELETES_AT_ONCE: usize = 16;
 
 pub struct Site {
     pub config: Config,
-    pub client: Client,
+    /// The `kube-handover` that the built-in candidates run as.
+    pub binary: PathBuf,
+    client: Client,
     /// It holds copies of the user's credentials.
     folder: tempfile::TempDir,
     prefix: String,
@@ -30,13 +32,14 @@ pub struct Site {
 
 impl Site {
     /// Checks that the cluster answers, and lets us read Leases.
-    pub async fn open(mut config: Config) -> anyhow::Result<Self> {
+    pub async fn open(mut config: Config, binary: PathBuf) -> anyhow::Result<Self> {
         use std::os::unix::fs::PermissionsExt;
         config.default_retry = false;
         let private = std::fs::Permissions::from_mode(0o700);
         let site = Self {
             client: Leases::new(config.clone(), None)?.client().await?,
             config,
+            binary,
             folder: tempfile::Builder::new().prefix("kube-handover-").permissions(private).tempdir()?,
             prefix: format!("handover-bench-{:08x}", fastrand::u32(..)),
             leases: RefCell::default(),
@@ -79,7 +82,8 @@ impl Site {
 
     /// A kubeconfig with nothing but `config` in it, so that no candidate can pick another context.
     pub fn write_kubeconfig(&self, name: &str, config: &Config) -> anyhow::Result<PathBuf> {
-        let roots = config.root_cert.iter().flatten().map(|der| pem_certificate(der)).collect::<String>();
+        let blocks = config.root_cert.iter().flatten().map(|der| pem::Pem::new("CERTIFICATE", &**der));
+        let roots = pem::encode_many(&Vec::from_iter(blocks));
         let mut cluster = json!({
             "server": config.cluster_url.to_string().trim_end_matches('/'),
             "certificate-authority-data": (!roots.is_empty()).then(|| BASE64_STANDARD.encode(roots)),
@@ -146,9 +150,4 @@ impl Site {
 /// kube waits for an answer without a limit.
 pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
     Ok(timeout(REQUEST_LIMIT, request).await.context("the API server does not answer")??)
-}
-
-fn pem_certificate(der: &[u8]) -> String {
-    let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }

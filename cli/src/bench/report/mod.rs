@@ -1,17 +1,14 @@
 //! What a run found. `-o json` prints these types as they are.
 
-pub mod chart;
 pub mod table;
-mod targets;
-#[cfg(test)]
-mod tests;
 
+use anyhow::ensure;
 use serde::Serialize;
 
 use super::{
-    harness::{Footprint, Handover, Timings},
-    plan::{Plan, Scenario, Series},
-    statistics::{Ratio, Summary, max, mean, median},
+    harness::{Handover, Kind},
+    scenario::{Scenario, Series},
+    statistics::{Summary, median},
 };
 
 #[derive(Serialize)]
@@ -20,61 +17,44 @@ pub struct Report {
     pub cores: usize,
     /// A debug build's times say little.
     pub optimised: bool,
-    /// The targets for `run` are set for the static binary, which starts sooner and is smaller.
-    pub statically_linked: bool,
     pub rows: Vec<Row>,
-    pub terms: Option<Terms>,
-    pub many_leases: Option<ManyLeases>,
-    pub targets: Vec<targets::Target>,
     pub overlaps: usize,
     /// What could not be measured to the end, and why.
     pub failures: Vec<String>,
-    #[serde(skip)]
-    timings: Timings,
 }
 
 impl Report {
-    pub fn new(server_version: Option<String>, plan: &Plan) -> Self {
+    pub fn new(server_version: Option<String>, mut rows: Vec<Row>) -> Self {
+        let floors = rows.iter().filter(|row| row.kind == Kind::Floor);
+        let floors: Vec<_> = floors.map(|row| (row.scenario, row.gap_ms)).collect();
+        for row in rows.iter_mut().filter(|row| row.kind != Kind::Floor) {
+            let floor = floors.iter().find(|(scenario, _)| *scenario == row.scenario).and_then(|it| it.1);
+            row.ratio_to_floor = row.gap_ms.zip(floor).map(|(gap, floor)| Ratio {
+                median: gap.median / floor.median,
+                p99: gap.p99.zip(floor.p99).map(|(gap, floor)| gap / floor),
+            });
+        }
+        let failure =
+            |row: &Row| Some(format!("{}, {}: {}", row.scenario, row.contender, row.failure.as_ref()?));
         Self {
             server_version,
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             optimised: !cfg!(debug_assertions),
-            statically_linked: cfg!(target_feature = "crt-static"),
-            rows: Vec::new(),
-            terms: None,
-            many_leases: None,
-            targets: Vec::new(),
-            overlaps: 0,
-            failures: Vec::new(),
-            timings: plan.timings,
+            overlaps: rows.iter().map(|row| row.overlaps).sum(),
+            failures: rows.iter().filter_map(failure).collect(),
+            rows,
         }
     }
 
-    /// A scenario's result, if it ran and had one. Its failure is noted.
-    pub fn keep<T>(&mut self, scenario: Scenario, outcome: Option<anyhow::Result<T>>) -> Option<T> {
-        outcome?.map_err(|error| self.failures.push(format!("{scenario}: {error:#}"))).ok()
+    pub fn row(&self, scenario: Scenario, contender: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.scenario == scenario.name && row.contender == contender)
     }
 
-    /// Adds what follows from the measurements.
-    pub fn concluded(mut self) -> Self {
-        self.rows.sort_by_key(|row| row.scenario);
-        let ratio = |row: &Row| Ratio::of(&row.gaps_ms, &self.row(row.scenario, "floor")?.gaps_ms);
-        let ratios: Vec<_> =
-            self.rows.iter().map(|row| ratio(row).filter(|_| row.contender != "floor")).collect();
-        for (row, ratio) in self.rows.iter_mut().zip(ratios) {
-            row.ratio_to_floor = ratio;
-            self.failures
-                .extend(row.failure.iter().map(|why| format!("{}, {}: {why}", row.scenario, row.contender)));
-        }
-        self.overlaps = self.rows.iter().map(|row| row.overlaps).sum::<usize>()
-            + self.terms.as_ref().map_or(0, |terms| terms.overlaps)
-            + self.many_leases.as_ref().map_or(0, |leases| leases.few.overlaps + leases.many.overlaps);
-        self.targets = targets::judge(&self);
-        self
-    }
-
-    fn row(&self, scenario: Scenario, contender: &str) -> Option<&Row> {
-        self.rows.iter().find(|row| row.scenario == scenario && row.contender == contender)
+    /// Fails if work overlapped, or if something could not be measured.
+    pub fn ensure_sound(&self) -> anyhow::Result<()> {
+        ensure!(self.overlaps == 0, "two candidates worked at once, {} times", self.overlaps);
+        ensure!(self.failures.is_empty(), "not everything was measured: {}", self.failures.join("; "));
+        Ok(())
     }
 }
 
@@ -84,17 +64,13 @@ pub struct Observations {
     pub handovers: Vec<Handover>,
     pub splits: Vec<Split>,
     pub overlaps: usize,
-    pub requests: Vec<f64>,
-    pub failed_acquires: usize,
-    pub idle_leaders: Idling,
-    pub idle_standbys: Idling,
 }
 
-#[derive(Default)]
-pub struct Idling {
-    pub resident_mb: Vec<f64>,
-    pub cpu_percent: Vec<f64>,
-    pub requests_per_minute: Vec<f64>,
+/// How many times the floor's gap a contender's is.
+#[derive(Clone, Copy, Serialize)]
+pub struct Ratio {
+    pub median: f64,
+    pub p99: Option<f64>,
 }
 
 /// A gap's parts. They end when the release is sent, when the acquire is sent, and when the work starts.
@@ -107,7 +83,7 @@ pub struct Split {
 
 #[derive(Serialize)]
 pub struct Row {
-    pub scenario: Scenario,
+    pub scenario: &'static str,
     pub contender: String,
     pub lease_seconds: f64,
     pub samples: usize,
@@ -118,17 +94,13 @@ pub struct Row {
     pub ratio_to_floor: Option<Ratio>,
     /// The median of each part.
     pub split: Option<Split>,
-    pub requests_per_handover: Option<f64>,
-    pub failed_acquires: Option<usize>,
-    pub idle_leader: Option<Idle>,
-    pub idle_standby: Option<Idle>,
     pub failure: Option<String>,
     /// Every sample of the gap.
     pub gaps_ms: Vec<f64>,
     #[serde(skip)]
-    since_signal: Vec<f64>,
+    pub since_signal: Vec<f64>,
     #[serde(skip)]
-    is_peer: bool,
+    pub kind: Kind,
 }
 
 impl Row {
@@ -144,86 +116,30 @@ impl Row {
             })
         };
         Self {
-            scenario: series.scenario,
-            contender: series.contender.name().to_owned(),
-            lease_seconds: series.timings.lease_duration.as_secs_f64(),
+            scenario: series.scenario.name,
+            contender: series.setup.contender.name.clone(),
+            lease_seconds: series.setup.timings.lease_duration.as_secs_f64(),
             samples: gaps_ms.len(),
             overlaps: seen.overlaps,
             gap_ms: Summary::of(&gaps_ms),
             since_signal_ms: Summary::of(&since_signal),
             ratio_to_floor: None,
             split: split(),
-            requests_per_handover: median(&seen.requests),
-            failed_acquires: (series.contender.is_built_in() && !seen.requests.is_empty())
-                .then_some(seen.failed_acquires),
-            idle_leader: Idle::of(&seen.idle_leaders),
-            idle_standby: Idle::of(&seen.idle_standbys),
             failure: failure.map(|error| format!("{error:#}")),
             gaps_ms,
             since_signal,
-            is_peer: !series.contender.is_built_in(),
+            kind: series.setup.contender.kind,
         }
     }
 }
 
-/// What a process costs while nothing happens.
-#[derive(Clone, Copy, Serialize)]
-pub struct Idle {
-    /// The largest.
-    pub resident_mb: Option<f64>,
-    /// The mean, since one process's time is counted in coarse ticks.
-    pub cpu_percent: Option<f64>,
-    pub requests_per_minute: Option<f64>,
-}
-
-impl Idle {
-    fn of(idling: &Idling) -> Option<Self> {
-        let idle = Self {
-            resident_mb: max(&idling.resident_mb),
-            cpu_percent: mean(&idling.cpu_percent),
-            requests_per_minute: mean(&idling.requests_per_minute),
-        };
-        idle.resident_mb.or(idle.requests_per_minute).map(|_| idle)
-    }
-}
-
-/// One `run` process, early and late in its life.
-#[derive(Serialize)]
-pub struct Terms {
-    pub early_terms: usize,
-    pub early: Footprint,
-    pub terms: usize,
-    pub late: Footprint,
-    pub overlaps: usize,
-}
-
-#[derive(Serialize)]
-pub struct ManyLeases {
-    pub few: Crowd,
-    pub many: Crowd,
-}
-
-/// So many Leases in one process.
-#[derive(Serialize)]
-pub struct Crowd {
-    pub leases: usize,
-    pub soak_seconds: usize,
-    pub lost: usize,
-    pub overlaps: usize,
-    pub leader: Footprint,
-    /// From the signal until the last of them has a new worker.
-    pub handover_ms: f64,
-    /// Two for each Lease.
-    pub bare_writes_ms: f64,
-}
-
 /// About three figures, in milliseconds or seconds.
-fn time(millis: f64) -> String {
+pub fn time(millis: f64) -> String {
     let (value, unit) = if millis.abs() < 999.5 { (millis, "ms") } else { (millis / 1e3, "s") };
     format!("{} {unit}", figures(value))
 }
 
-fn figures(value: f64) -> String {
+pub fn figures(value: f64) -> String {
     let decimals = [9.995, 99.95].iter().filter(|&&limit| value.abs() < limit).count();
     format!("{value:.decimals$}")
 }

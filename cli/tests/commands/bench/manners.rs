@@ -50,16 +50,13 @@ async fn refuses_bad_input_before_any_request() {
         ("--only nothing", "possible values"),
         ("--samples 0", "--samples"),
         ("--contenders kubert", "no contender \"kubert\""),
-        ("--only terms --contenders floor", "takes part"),
+        ("--only crash --contenders floor", "takes part"),
         ("--command true", "NAME=COMMAND"),
         ("--command run=true", "two contenders"),
         ("--command <b>=true", "NAME is made of"),
-        ("--peers /proc/none", "holds no peer"),
-        ("--client-go /proc/none", "kube-scheduler"),
         ("--lease-duration 5s", "renew deadline"),
         ("--idle -1s", "negative"),
         ("--save /proc/none/report.json", "cannot write"),
-        ("--only idle --chart /proc/none/chart.svg", "needs the sigterm scenario"),
     ] {
         let mut command = kube_handover(&["bench", "--kubeconfig"]);
         let (succeeded, process) =

@@ -1,5 +1,6 @@
 //! What the benchmark reports, checked against contenders whose behaviour is known.
 
+use kube_handover_cli::bench::report::time;
 use kube_handover_lab::Namespace;
 use serde_json::Value;
 
@@ -17,11 +18,6 @@ async fn plugged_in(script: &str) -> (bool, Value, kube_handover_lab::Process) {
         bench(&namespace, &format!("--only sigterm --contenders mine --samples 2 {SHORT_LEASE}"));
     let lock = format!("LOCK={}/$BENCH_LEASE", namespace.directory().display());
     report(command.arg(format!("--command=mine={lock}; {script}"))).await
-}
-
-fn target<'a>(report: &'a Value, name: &str) -> &'a Value {
-    let mut targets = report["targets"].as_array().expect("targets").iter();
-    targets.find(|target| target["name"] == name).unwrap_or_else(|| panic!("no target {name:?}"))
 }
 
 #[tokio::test]
@@ -44,25 +40,25 @@ async fn reports_each_contender_beside_the_floor() {
             assert!((0.0..gaps[2]).contains(&number(&row["split"][part])), "{part} of {contender}");
         }
     }
-    let ratio = number(&row(&report, "sigterm", "library")["ratio_to_floor"]["median"]);
-    assert_eq!(target(&report, "library: median gap to the floor's")["met"], ratio <= 1.25);
     assert!(lease_names(&namespace).await.is_empty());
 }
 
 #[tokio::test]
-async fn prints_a_table_and_saves_the_report_and_a_chart() {
+async fn prints_a_table_and_saves_the_report() {
     let namespace = Namespace::new().await;
     let mut command =
         bench(&namespace, &format!("--only sigterm --contenders floor,library --samples 1 {BRISK}"));
-    command.args(["--save=report.json", "--chart=chart.svg"]).current_dir(namespace.directory());
+    command.arg("--save=report.json").current_dir(namespace.directory());
     let (succeeded, process) = finish(&mut command).await;
     assert!(succeeded);
     assert!(
         process.stdout().lines().any(|line| line.split_whitespace().take(3).eq(["sigterm", "library", "1"]))
     );
-    let read = |name| std::fs::read_to_string(namespace.directory().join(name)).unwrap();
-    assert_eq!(row(&serde_json::from_str(&read("report.json")).unwrap(), "sigterm", "floor")["samples"], 1);
-    assert_eq!(read("chart.svg").matches("<circle").count(), 2);
+    let saved = std::fs::read_to_string(namespace.directory().join("report.json")).unwrap();
+    let saved = serde_json::from_str(&saved).unwrap();
+    let gap = time(number(&row(&saved, "sigterm", "library")["gap_ms"]["median"]));
+    assert!(process.stdout().contains(&format!("nobody works for about {gap} with the library")));
+    assert!(process.stdout().ends_with("up to the lease duration, 15 s.\n"));
 }
 
 #[tokio::test]
@@ -85,7 +81,6 @@ async fn catches_a_command_that_does_not_wait_for_its_turn() {
         (number(&report["overlaps"]), number(&row(&report, "sigterm", "mine")["samples"])),
         (2.0, 0.0)
     );
-    assert_eq!(target(&report, "overlaps")["met"], false);
 }
 
 #[tokio::test]
@@ -109,37 +104,13 @@ async fn says_why_a_command_ended() {
 }
 
 #[tokio::test]
-async fn an_added_round_trip_is_paid_twice() {
-    let namespace = Namespace::new().await;
-    let options = format!("--only rtt-50 --contenders floor,library --samples 1 {BRISK}");
-    let (succeeded, report, _process) = report(&mut bench(&namespace, &options)).await;
-    assert!(succeeded);
-    for contender in ["floor", "library"] {
-        assert!(number(&row(&report, "rtt-50", contender)["gap_ms"]["median"]) >= 100.0);
-    }
-}
-
-#[tokio::test]
-async fn counts_each_candidates_requests() {
-    let namespace = Namespace::new().await;
-    let (succeeded, report, _process) =
-        report(&mut bench(&namespace, "--only requests --contenders library --idle 5s")).await;
-    assert!(succeeded);
-    let row = row(&report, "requests", "library");
-    // A renewal every 2 s, give or take the window's edges.
-    assert!((20.0..=45.0).contains(&number(&row["idle_leader"]["requests_per_minute"])), "{row}");
-    assert!(number(&row["idle_standby"]["requests_per_minute"]) < 20.0, "{row}");
-    assert!(number(&row["requests_per_handover"]) >= 2.0, "{row}");
-}
-
-#[tokio::test]
 async fn ends_terms_in_every_other_way() {
     let namespace = Namespace::new().await;
-    let options = "--only prestop,crash,crash-takeover,dead-successor --contenders run --samples 1";
+    let options = "--only crash,crash-takeover,dead-successor --contenders run --samples 1";
     let (succeeded, report, _process) = report(&mut bench(&namespace, options)).await;
     assert!(succeeded);
     let gap = |scenario| number(&row(&report, scenario, "run")["gap_ms"]["median"]);
     assert!(gap("crash") > 10_000.0, "the Lease has to expire");
-    assert!(gap("prestop") < 10_000.0 && gap("crash-takeover") < 10_000.0, "it does not have to expire");
+    assert!(gap("crash-takeover") < 10_000.0, "it does not have to expire");
     assert!(gap("dead-successor") >= 100.0, "the dead one has its head start");
 }

@@ -1,0 +1,3 @@
+fn main() -> Result<(), kube_handover::BoxError> {
+    kube_handover_benches::controller::main()
+}

@@ -1,0 +1,94 @@
+//! A command under `run` that takes seconds to start: cold, and on warm standby.
+
+use std::{
+    io::{self, BufRead, BufReader, Write},
+    net::{Ipv4Addr, TcpListener, TcpStream},
+    time::{Duration, Instant},
+};
+
+use kube_handover_cli::bench::{
+    candidate::{WORKER, say},
+    harness::{Contender, Kind, Launch, Setup},
+    scenario::{SIGTERM, Scenario, Series, Size, Stage},
+};
+use kube_handover_lab::free_port;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use crate::part;
+
+pub const SLOW_START: Scenario = Scenario {
+    name: "slow-start",
+    about: "A command that takes 5 s to start, cold and on warm standby",
+    kinds: &[Kind::Floor, Kind::Run],
+    stage: Stage::Fast("slow start"),
+    fast: Size { samples: 48, leases: 6 },
+    ..SIGTERM
+};
+
+const START: Duration = Duration::from_secs(5);
+
+/// Makes two series of `run`'s in this scenario, and leaves any other as it is.
+pub fn cold_and_warm(series: Series) -> Vec<Series> {
+    if series.scenario != SLOW_START || series.setup.contender.kind != Kind::Run {
+        return vec![series];
+    }
+    let with = |contender, size| Series {
+        setup: Setup { contender, ..series.setup.clone() },
+        size,
+        ..series.clone()
+    };
+    // The cold gap is the start itself, which a few samples show.
+    let few = Size { samples: series.size.samples.min(6), leases: 1 };
+    vec![
+        with(Contender::new("run", Kind::Run, cold), few),
+        with(Contender::new("run-warm", Kind::Run, warm), series.size),
+    ]
+}
+
+fn cold(launch: &Launch) -> anyhow::Result<Command> {
+    let mut command = launch.run();
+    let script = format!("sleep {}; exec \"$0\" {WORKER}", START.as_secs());
+    command.args(["--", "/bin/sh", "-c", &script]).arg(&launch.site.binary);
+    Ok(command)
+}
+
+fn warm(launch: &Launch) -> anyhow::Result<Command> {
+    let (mut command, port) = (launch.run(), free_port());
+    command.args(
+        ["ready-url", "promote", "demote"].map(|flag| format!("--{flag}=http://127.0.0.1:{port}/{flag}")),
+    );
+    command.arg("--").args(part::command_line(&WarmWorker { port })?);
+    Ok(command)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WarmWorker {
+    port: u16,
+}
+
+impl WarmWorker {
+    /// It takes its port at once, before another process does, and refuses every request until it has started.
+    pub fn serve(self) -> io::Result<()> {
+        let (listener, began) = (TcpListener::bind((Ipv4Addr::LOCALHOST, self.port))?, Instant::now());
+        for connection in listener.incoming() {
+            // A caller that has hung up is no reason to stop.
+            _ = answer(&connection?, began.elapsed() >= START);
+        }
+        Ok(())
+    }
+}
+
+fn answer(mut connection: &TcpStream, has_started: bool) -> io::Result<()> {
+    let lines = BufReader::new(connection).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    match head.first().and_then(|request| request.split(' ').nth(1)) {
+        _ if !has_started => {
+            return connection.write_all(b"HTTP/1.1 503 Starting\r\nContent-Length: 0\r\n\r\n");
+        }
+        Some("/promote") => say("started", 0),
+        Some("/demote") => say("stopped", 0),
+        _ => {}
+    }
+    connection.write_all(b"HTTP/1.1 204 Done\r\n\r\n")
+}
