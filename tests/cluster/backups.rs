@@ -1,10 +1,11 @@
 //! What a backup tool does to a live Lease.
 
 use kube_handover::Reason;
-use kube_handover_lab::in_time;
+use kube_handover_lab::{
+    in_time,
+    scene::{LEASE, LONG, Scene},
+};
 use serde_json::json;
-
-use crate::scene::{LEASE, LONG, Scene};
 
 #[tokio::test]
 async fn an_old_release_patched_over_a_leader_frees_nothing_until_its_work_has_stopped() {

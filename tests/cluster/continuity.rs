@@ -7,9 +7,8 @@ use kube_handover::{
     internals::{report_healthy, reports_health},
     testing::TestCluster,
 };
+use kube_handover_lab::{scene::LEASE, seconds};
 use tokio::time::sleep;
-
-use crate::scene::{LEASE, seconds};
 
 fn stand(election: Election) -> Leadership {
     let leadership = election.leadership();
@@ -39,7 +38,7 @@ async fn a_clean_handover_counts_only_the_hooks_before_the_work() {
 
     old.step_down();
     sleep(seconds(3)).await;
-    assert_eq!((new.is_leader(), new.stats().working_for()), (true, None));
+    assert_eq!((new.status().is_leader(), new.stats().working_for()), (true, None));
     sleep(seconds(60)).await;
     let (old, new) = (old.stats(), new.stats());
     assert_eq!((old.leaderless(), new.leaderless()), (Duration::ZERO, warm_up));
@@ -55,7 +54,7 @@ async fn a_term_that_is_starting_does_not_work_whether_or_not_its_start_ends() {
     let (quick, slow) = pair(&cluster, reports_health(cluster.election(LEASE), true)).await;
     quick.step_down();
     sleep(seconds(10)).await;
-    assert_eq!((slow.is_leader(), slow.stats().working_for()), (true, None));
+    assert_eq!((slow.status().is_leader(), slow.stats().working_for()), (true, None));
     slow.step_down();
     sleep(seconds(30)).await;
     assert_eq!((quick.stats().leaderless(), slow.stats().leaderless()), (seconds(10), Duration::ZERO));

@@ -3,9 +3,11 @@
 use std::{sync::mpsc, time::Instant};
 
 use kube_handover::{Error, Term};
-use kube_handover_lab::{Judge, Requests};
-
-use crate::scene::{LONG, Scene, enter, seconds};
+use kube_handover_lab::{
+    Judge, Requests,
+    scene::{LONG, Scene, enter},
+    seconds,
+};
 
 async fn fails(judge: Judge, term: Term) -> std::io::Result<()> {
     let _shift = enter(&judge, &term);

@@ -3,11 +3,13 @@
 use std::time::Instant;
 
 use kube_handover::{Error, Reason};
-use kube_handover_lab::{Requests, eventually, throughout};
+use kube_handover_lab::{
+    Requests, Timings, eventually,
+    scene::{Candidate, LEASE, LONG, SHORT, Scene, enter, work},
+    seconds, throughout,
+};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-
-use crate::scene::{Candidate, LEASE, LONG, SHORT, Scene, enter, seconds, work};
 
 async fn is_held_and_renewed(scene: &Scene, leader: &Candidate) {
     leader.renews().await;
@@ -18,7 +20,7 @@ async fn is_held_and_renewed(scene: &Scene, leader: &Candidate) {
 
 #[tokio::test]
 async fn it_costs_one_write_on_each_side_and_no_new_connection() {
-    let scene = Scene::new(crate::scene::Timings { retry: seconds(8), ..LONG }).await;
+    let scene = Scene::new(Timings { retry: seconds(8), ..LONG }).await;
     let mut a = scene.candidate("a").lead().await;
     let b = scene.candidate("b").stand_by().await;
     b.proxy.succeeded(Requests::lease_writes()).await;
@@ -173,7 +175,7 @@ async fn stepping_down_moves_leadership_and_stands_again() {
     let mut b = scene.candidate("b").stand_by().await;
     a.leadership.step_down();
     scene.judge.started(2).await;
-    throughout(seconds(3), "b leads", async || b.leadership.is_leader()).await;
+    throughout(seconds(3), "b leads", async || b.leadership.status().is_leader()).await;
     b.stop().await.unwrap();
     scene.judge.started(3).await;
     assert_eq!(scene.workers(), ["a", "b", "a"]);

@@ -7,10 +7,12 @@ use std::{
 };
 
 use kube_handover::{BoxError, Ending, Error, Hook, Reason};
-use kube_handover_lab::{Judge, Requests, eventually};
+use kube_handover_lab::{
+    Judge, Requests, eventually,
+    scene::{LEASE, LONG, SHORT, Scene, enter},
+    seconds,
+};
 use tokio_util::sync::CancellationToken;
-
-use crate::scene::{LEASE, LONG, SHORT, Scene, enter, seconds};
 
 const BUDGET: Duration = seconds(4);
 

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use kube::Api;
 use kube_handover::Election;
-use kube_handover_lab::{Fault, Requests, in_time};
+use kube_handover_lab::{
+    Fault, Requests, in_time,
+    scene::{Candidate, LONG, SHORT, Scene, timed},
+    seconds,
+};
 use tokio::task::JoinSet;
-
-use crate::scene::{Candidate, LONG, SHORT, Scene, seconds, timed};
 
 const LONGER_THAN_THE_LEASE: Duration = seconds(SHORT.lease.as_secs() + 2);
 
@@ -62,7 +64,7 @@ async fn one_process_holds_several_leases_and_each_ends_by_itself() {
     }
     drop(handles.remove(1));
     in_time("one ends", elections.join_next()).await.unwrap().unwrap().unwrap();
-    assert!(handles.iter().all(|(leadership, _)| leadership.is_leader()));
+    assert!(handles.iter().all(|(leadership, _)| leadership.status().is_leader()));
     for (name, held) in [("one", true), ("two", false), ("three", true)] {
         assert_eq!(scene.namespace.holder(name).await.is_some(), held);
     }

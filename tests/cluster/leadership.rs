@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use kube_handover::{Election, Reason};
-use kube_handover_lab::in_time;
+use kube_handover_lab::{
+    in_time,
+    scene::{LONG, Scene, enter},
+};
 use tokio::task::JoinSet;
-
-use crate::scene::{LONG, Scene, enter};
 
 #[tokio::test]
 async fn a_subscriber_sees_standing_by_leading_and_the_end() {
@@ -14,7 +15,7 @@ async fn a_subscriber_sees_standing_by_leading_and_the_end() {
     let mut a = scene.candidate("a").lead().await;
     let plan = scene.candidate("b");
     let mut changes = plan.election.leadership();
-    assert_eq!((changes.status().reason(), changes.is_leader()), (Reason::Starting, false));
+    assert_eq!((changes.status().reason(), changes.status().is_leader()), (Reason::Starting, false));
     let mut b = plan.spawn(Election::serve);
     let mut until = async |reason| loop {
         let status = in_time("the status changes", changes.changed()).await.expect("the election goes on");
@@ -44,7 +45,7 @@ async fn no_guard_is_given_once_the_term_is_ending() {
     let term = in_time("it leads", a.leadership.term()).await.unwrap();
     a.shutdown.cancel();
     term.stopping().await;
-    assert!(term.is_valid() && a.leadership.is_leader());
+    assert!(term.is_valid() && a.leadership.status().is_leader());
     assert!(a.leadership.try_term().is_none() && a.leadership.term().await.is_none());
     drop(term);
     a.returned().await.unwrap();

@@ -2,10 +2,12 @@
 
 use futures::FutureExt;
 use kube_handover::{Election, Error, Reason, internals::work_dies_when_forced};
-use kube_handover_lab::{Fault, Proxy, Requests, in_time, throughout};
+use kube_handover_lab::{
+    Fault, Proxy, Requests, in_time,
+    scene::{LEASE, LONG, SHORT, Scene, enter, work},
+    seconds, throughout,
+};
 use serde_json::json;
-
-use crate::scene::{LEASE, LONG, SHORT, Scene, enter, seconds};
 
 #[tokio::test]
 async fn a_loss_cancels_the_work_and_a_new_term_follows() {
@@ -25,7 +27,7 @@ async fn a_loss_cancels_the_work_and_a_new_term_follows() {
     in_time("the term is lost", term.lost()).await;
     assert!(!term.is_valid() && term.stopping().now_or_never().is_some());
     assert_eq!(term.end_reason(), Some(Reason::DeadlinePassed));
-    assert!(!a.leadership.is_leader() && a.leadership.try_term().is_none());
+    assert!(!a.leadership.status().is_leader() && a.leadership.try_term().is_none());
     drop(term);
     scene.judge.started(2).await;
 
@@ -89,7 +91,7 @@ async fn a_candidate_that_never_reached_the_api_server_says_so_and_stops_well() 
     proxy.go_down();
     let election = Election::new(proxy.access().config(), LEASE);
     let plan = scene.candidate("a").instead(election);
-    let mut a = plan.run(crate::scene::work);
+    let mut a = plan.run(work);
     a.reaches(Reason::ApiUnreachable).await;
     a.log.line("api_unreachable").await;
     a.stop().await.unwrap();

@@ -12,6 +12,5 @@ mod leadership;
 mod loss;
 mod process;
 mod real_server;
-mod scene;
 mod settings;
 mod test_cluster;

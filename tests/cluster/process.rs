@@ -6,9 +6,11 @@ use kube_handover::{
     Election, Error, Hook, Reason, Term,
     internals::prestop::{self, HandOver},
 };
-use kube_handover_lab::{Judge, Process, Proxy, Requests, Signal, this_test, throughout};
-
-use crate::scene::{LEASE, LONG, SHORT, Scene, Timings, enter, seconds, timed, work};
+use kube_handover_lab::{
+    Judge, Process, Proxy, Requests, Signal, Timings,
+    scene::{LEASE, LONG, SHORT, Scene, enter, timed, work},
+    seconds, this_test, throughout,
+};
 
 const JUDGE: &str = "TEST_JUDGE";
 
@@ -249,7 +251,7 @@ async fn a_frozen_leader_knows_at_its_first_check_that_it_no_longer_leads() {
             while before.elapsed() < SHORT.deadline {
                 std::thread::sleep(Duration::from_millis(1));
             }
-            println!("valid {} leader {}", term.is_valid(), leadership.is_leader());
+            println!("valid {} leader {}", term.is_valid(), leadership.status().is_leader());
             tokio::task::yield_now().await;
             println!("went on");
         };

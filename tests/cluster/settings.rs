@@ -3,9 +3,11 @@
 use std::time::{Duration, Instant};
 
 use kube_handover::{Election, Error, Hook};
-use kube_handover_lab::{Namespace, Proxy, in_time};
-
-use crate::scene::{LEASE, LONG, Scene, seconds};
+use kube_handover_lab::{
+    Namespace, Proxy, in_time,
+    scene::{LEASE, LONG, Scene},
+    seconds,
+};
 
 #[tokio::test]
 async fn each_is_named_and_nothing_is_sent() {

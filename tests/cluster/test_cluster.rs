@@ -6,10 +6,8 @@ use kube_handover::{
     Election, Leadership, Reason, Term,
     testing::{LeaseServer, TestCluster},
 };
-use kube_handover_lab::in_time;
+use kube_handover_lab::{in_time, scene::LEASE, seconds};
 use tokio::time::{Instant, sleep};
-
-use crate::scene::{LEASE, seconds};
 
 fn stand(election: Election, name: &str) -> Leadership {
     let election = election.identity(name);
@@ -30,7 +28,7 @@ async fn a_handover_is_graceful_and_goes_to_the_standby() {
     let b = stand(cluster.election(LEASE), "b");
     // An hour of renewals takes no real time.
     sleep(seconds(3600)).await;
-    assert!(old.is_valid() && !b.is_leader());
+    assert!(old.is_valid() && !b.status().is_leader());
 
     assert!(cluster.request_handover(LEASE));
     old.stopping().await;

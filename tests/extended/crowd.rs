@@ -4,9 +4,11 @@ use std::env;
 
 use futures::future::try_join_all;
 use kube_handover::{Election, Reason};
-use kube_handover_lab::{Judge, Process, Proxy, Requests, eventually, this_test};
-
-use crate::scene::{DEFAULT, LEASE, Scene, seconds, work};
+use kube_handover_lab::{
+    Judge, Process, Proxy, Requests, eventually,
+    scene::{DEFAULT, LEASE, Scene, work},
+    seconds, this_test,
+};
 
 const CROWD: usize = 100;
 const JUDGE: &str = "TEST_JUDGE";
@@ -50,7 +52,7 @@ async fn starting_together_they_write_a_bounded_number_of_times_and_cost_the_lea
     let writes = proxy.log(Requests::writes()).len();
     println!("{CROWD} standbys wrote {writes} times");
     assert!(writes <= 4 * CROWD, "{writes} writes");
-    assert!(a.leadership.is_leader());
+    assert!(a.leadership.status().is_leader());
     assert_eq!(scene.workers(), ["a"]);
 
     let lease = scene.namespace.lease(LEASE).await.unwrap();

@@ -5,6 +5,3 @@
 mod crowd;
 mod many_leases;
 mod owner;
-#[path = "../cluster/scene.rs"]
-#[allow(dead_code, reason = "another test binary uses the rest")]
-mod scene;

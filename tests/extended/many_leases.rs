@@ -8,13 +8,15 @@ use std::{
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube_handover::{Election, Error, Leadership, Reason};
-use kube_handover_lab::{Fault, Proxy, Requests, eventually, in_time};
+use kube_handover_lab::{
+    Fault, Proxy, Requests, Timings, eventually, in_time,
+    scene::{Scene, timed},
+    seconds,
+};
 use kube_handover_proto::TIME_TO_RELEASE;
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-
-use crate::scene::{Scene, Timings, seconds, timed};
 
 /// No renewal comes between the acquire and the release.
 const QUIET: Timings = Timings::new(600, 400, 200);

@@ -4,11 +4,11 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Resource, api::ObjectMeta};
 use kube_handover::Election;
 use kube_handover_lab::{
-    Binary, Cluster, Process, Proxy, Requests, binary, command, eventually, in_time, throughout,
+    Binary, Cluster, Process, Proxy, Requests, binary, command, eventually, in_time,
+    scene::{LEASE, LONG, timed},
+    seconds, throughout,
 };
 use tokio_util::sync::CancellationToken;
-
-use crate::scene::{LEASE, LONG, seconds, timed};
 
 #[tokio::test]
 async fn the_lease_stays_until_the_work_has_stopped_and_goes_afterwards_unless_its_owner_is_back() {

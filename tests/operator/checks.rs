@@ -11,10 +11,12 @@ use std::{
 
 use axum::{Router, extract::RawQuery, http::StatusCode, routing::get};
 use kube_handover::{Check, Election, Probes, Reason, testing::TestCluster};
-use kube_handover_lab::{Proxy, eventually, free_port, throughout};
+use kube_handover_lab::{
+    Proxy, eventually, free_port,
+    scene::{LONG, Scene, work},
+    seconds, throughout,
+};
 use tokio::{net::TcpListener, time::sleep};
-
-use crate::scene::{LONG, Scene, seconds, work};
 
 /// A check that passes while its switch is on.
 fn switched(name: &str) -> (Arc<AtomicBool>, Check) {

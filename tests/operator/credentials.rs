@@ -8,13 +8,13 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use kube_handover::{Election, Error, Reason};
-use kube_handover_lab::{Fault, Requests, eventually, in_time};
+use kube_handover_lab::{
+    Fault, Requests, eventually, in_time,
+    scene::{Candidate, LEASE, LONG, Scene, timed, work},
+};
 use serde_json::{Value, json};
 
-use crate::{
-    maps::put,
-    scene::{Candidate, LEASE, LONG, Scene, timed},
-};
+use crate::maps::put;
 
 /// Leads over TLS, with a configuration that `alter` has changed.
 async fn leader(scene: &Scene, alter: impl FnOnce(&mut Config)) -> Candidate {
@@ -198,7 +198,7 @@ async fn a_quotas_403_is_rejected_and_not_forbidden() {
     })
     .await;
 
-    let a = scene.candidate("a").run(crate::scene::work);
+    let a = scene.candidate("a").run(work);
     let line = a.log.line("rejected").await.to_string();
     assert!(line.contains("403") && line.contains("quota"), "{line}");
     assert!(a.log.lines().iter().all(|line| line["reason"] != "forbidden"));

@@ -3,12 +3,13 @@
 use std::time::Instant;
 
 use kube_handover::{Error, Reason};
-use kube_handover_lab::{Fault, Requests, throughout};
-
-use crate::{
-    maps::{map_writes, put},
-    scene::{Candidate, LONG, Scene, seconds},
+use kube_handover_lab::{
+    Fault, Requests,
+    scene::{Candidate, LONG, Scene},
+    seconds, throughout,
 };
+
+use crate::maps::{map_writes, put};
 
 async fn fail_a_write(candidate: &Candidate, fault: Fault) {
     candidate.proxy.inject(map_writes().times(1), fault);

@@ -4,12 +4,15 @@ use std::{io, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use kube_handover::{Election, Leadership, Reason, Term, Warm};
-use kube_handover_lab::{Requests, eventually, in_time};
+use kube_handover_lab::{
+    Requests, eventually, in_time,
+    scene::{LEASE, LONG, Plan, Scene},
+    seconds,
+};
 use tokio::sync::Semaphore;
 
 use crate::{
     maps::{Replica, maps, nothing, put},
-    scene::{LEASE, LONG, Plan, Scene, seconds},
     warm::{fill, paced},
 };
 
@@ -39,8 +42,12 @@ async fn drains(replica: &Replica) {
     replica.candidate.reaches(Reason::Draining).await;
 }
 
+fn admits_a_job(leadership: &Leadership) -> bool {
+    leadership.term_for(QUICK).now_or_never().flatten().is_some()
+}
+
 async fn admits_no_more(leadership: &Leadership) {
-    eventually("no job is admitted", async || leadership.try_term_for(QUICK).is_none().then_some(())).await;
+    eventually("no job is admitted", async || (!admits_a_job(leadership)).then_some(())).await;
 }
 
 #[tokio::test]
@@ -96,7 +103,7 @@ async fn a_latecomer_can_write_and_holds_the_release_back_but_lets_no_other_in()
     change(&scene, &a, "first", "2").await;
     drop(job);
 
-    assert!(a.candidate.leadership.try_term_for(QUICK).is_none());
+    assert!(!admits_a_job(&a.candidate.leadership));
     put(scene.namespace.client(), "second", "2").await.unwrap();
     a.caches("second", "2").await;
     a.candidate.renews().await;

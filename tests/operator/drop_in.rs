@@ -17,13 +17,14 @@ use kube::{
     },
 };
 use kube_handover::{Election, FenceError, Leadership, Reason, Term, Warm, testing};
-use kube_handover_lab::{Fault, Requests, in_time};
+use kube_handover_lab::{
+    Fault, Requests, in_time,
+    scene::{LEASE, LONG, Plan, Scene},
+    seconds,
+};
 use tower::{Layer, Service};
 
-use crate::{
-    maps::{map_writes, maps, put, value},
-    scene::{LEASE, LONG, Plan, Scene, seconds},
-};
+use crate::maps::{map_writes, maps, put, value};
 
 async fn fenced(client: &Client) -> Option<FenceError> {
     put(client.clone(), "map", "written").await.err().map(|error| FenceError::of(&error).unwrap())

@@ -3,9 +3,10 @@
 use k8s_openapi::api::core::v1::Event;
 use kube::Api;
 use kube_handover::{Election, Reason};
-use kube_handover_lab::{CANDIDATE_VERBS, Fault, Proxy, Requests, eventually};
-
-use crate::scene::{LEASE, LONG, Scene, work};
+use kube_handover_lab::{
+    CANDIDATE_VERBS, Fault, Proxy, Requests, eventually,
+    scene::{LEASE, LONG, Scene, work},
+};
 
 fn event_writes() -> Requests {
     Requests::writes().path("/events")

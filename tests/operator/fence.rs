@@ -4,13 +4,16 @@ use std::time::{Duration, Instant};
 
 use kube::Client;
 use kube_handover::{BoxError, Election, Error, FenceError, Reason, Term};
-use kube_handover_lab::{Fault, Proxy, Requests, Signal, eventually, in_time, throughout};
+use kube_handover_lab::{
+    Fault, Proxy, Requests, Signal, eventually, in_time,
+    scene::{Candidate, LEASE, LONG, SHORT, Scene, timed},
+    seconds, throughout,
+};
 
 use crate::{
     copy,
     example::inventory::Inventory,
     maps::{Replica, map_writes, maps, put},
-    scene::{Candidate, LEASE, LONG, SHORT, Scene, seconds, timed},
     watchdog::slack,
 };
 
@@ -166,7 +169,8 @@ async fn switched_off_it_runs_the_same_controller_and_touches_no_lease() {
         put(term.client(), &name, "reconciled").await.map(drop).map_err(std::io::Error::other)
     });
     a.caches("map", "reconciled").await;
-    throughout(SHORT.deadline + seconds(1), "it leads", async || a.candidate.leadership.is_leader()).await;
+    throughout(SHORT.deadline + seconds(1), "it leads", async || a.candidate.leadership.status().is_leader())
+        .await;
     let client = term_of(&a.candidate).await.client();
     a.candidate.stop().await.unwrap();
     assert_eq!(fenced(client).await, Some(FenceError::Refused));

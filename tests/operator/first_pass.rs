@@ -5,11 +5,14 @@ use std::{io, sync::Arc};
 use futures::StreamExt;
 use kube::runtime::{Controller, controller::Action};
 use kube_handover::Warm;
-use kube_handover_lab::{Requests, eventually};
+use kube_handover_lab::{
+    Requests, eventually,
+    scene::{LONG, Log, Plan, Scene},
+    seconds,
+};
 
 use crate::{
     maps::{Replica, maps, put},
-    scene::{LONG, Log, Plan, Scene, seconds},
     warm::{fill, paced},
 };
 

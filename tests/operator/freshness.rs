@@ -10,12 +10,15 @@ use kube::{
     runtime::{Controller, WatchStreamExt, controller::Action, reflector, watcher},
 };
 use kube_handover::{Election, Reason, Warm};
-use kube_handover_lab::{Cluster, Fault, Logged, Proxy, Requests, eventually, in_time, throughout};
+use kube_handover_lab::{
+    Cluster, Fault, Logged, Proxy, Requests, eventually, in_time,
+    scene::{Candidate, LONG, Scene, enter},
+    seconds, throughout,
+};
 use serde_json::json;
 
 use crate::{
     maps::{Form, Replica, map, map_reads, maps, nothing, put, value},
-    scene::{LONG, Scene, enter, seconds},
     warm::fill,
 };
 
@@ -214,7 +217,7 @@ async fn a_controller_of_another_cluster_is_not_ready_until_it_says_where_to_rea
 /// Its work begins with what a second cache has, which watches through the proxy.
 async fn reader_of_another_cache(
     scene: &Scene,
-) -> (crate::scene::Candidate, Proxy, tokio::sync::mpsc::UnboundedReceiver<Vec<String>>) {
+) -> (Candidate, Proxy, tokio::sync::mpsc::UnboundedReceiver<Vec<String>>) {
     let watched = Proxy::start_plain(scene.namespace.admin());
     let (api, config) =
         (maps(watched.access().client()), watcher::Config::default().labels("!ignored").page_size(1));

@@ -5,11 +5,14 @@ use std::{future::pending, time::Instant};
 use futures::StreamExt;
 use kube::runtime::{Controller, controller::Action};
 use kube_handover::{Election, Error, Hook, Reason, Term, Warm};
-use kube_handover_lab::{Fault, Requests, Timings, eventually};
+use kube_handover_lab::{
+    Fault, Requests, Timings, eventually,
+    scene::{LEASE, LONG, Plan, Scene, work},
+    seconds,
+};
 
 use crate::{
     maps::{Form, Replica, map_writes, maps, nothing, put},
-    scene::{LONG, Plan, Scene, seconds},
     warm::{fill, panics},
 };
 
@@ -127,9 +130,9 @@ async fn other_work_can_make_its_term_the_last() {
     let scene = Scene::new(LONG).await;
     let mut a = scene.candidate("a").run(|judge, term| {
         term.make_last();
-        crate::scene::work(judge, term)
+        work(judge, term)
     });
     scene.judge.started(1).await;
-    scene.namespace.delete_lease(crate::scene::LEASE).await;
+    scene.namespace.delete_lease(LEASE).await;
     assert!(matches!(a.returned().await, Err(Error::LastTerm(Reason::LeaseDeleted))));
 }

@@ -26,9 +26,6 @@ mod per_term;
 mod preparing;
 mod probes;
 mod replicas;
-#[path = "../cluster/scene.rs"]
-#[allow(dead_code, reason = "the other test binary uses the rest")]
-mod scene;
 mod triggers;
 mod warm;
 mod watchdog;

@@ -14,9 +14,11 @@ use kube::{
     },
 };
 use kube_handover::{Term, Warm};
-use kube_handover_lab::{Requests, eventually};
-
-use crate::scene::{Candidate, Plan, seconds};
+use kube_handover_lab::{
+    Requests, eventually,
+    scene::{Candidate, Plan},
+    seconds,
+};
 
 pub fn map(name: &str, value: &str) -> ConfigMap {
     ConfigMap {

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use kube_handover::{Election, Hook, Reason};
-use kube_handover_lab::{Fault, Requests, eventually};
+use kube_handover_lab::{
+    Fault, Requests, eventually,
+    scene::{LONG, Scene},
+    seconds,
+};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
-use crate::{
-    maps::put,
-    scene::{LONG, Scene, seconds},
-    web::sample,
-};
+use crate::{maps::put, web::sample};
 
 const PAGE: &str = include_str!("../../docs/observability.md");
 

@@ -12,15 +12,15 @@ use kube::{
     runtime::{Controller, controller::Action},
 };
 use kube_handover::{Election, Leadership, Reason, Warm};
-use kube_handover_lab::{Fault, Requests, eventually, in_time};
+use kube_handover_lab::{
+    Fault, Requests, eventually, in_time,
+    scene::{LONG, Scene},
+};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    maps::{map_reads, maps, put},
-    scene::{LONG, Scene},
-};
+use crate::maps::{map_reads, maps, put};
 
 /// A controller that does nothing, on a task of its own, and the names of what it has reconciled.
 struct Idle(

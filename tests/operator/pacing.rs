@@ -5,11 +5,14 @@ use std::{collections::BTreeSet, time::Instant};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Resource, api::ObjectMeta};
 use kube_handover::{Reason, Warm};
-use kube_handover_lab::{Fault, Requests, eventually, throughout};
+use kube_handover_lab::{
+    Fault, Requests, eventually,
+    scene::{LONG, Plan, Scene},
+    seconds, throughout,
+};
 
 use crate::{
     maps::{Replica, maps, nothing, put},
-    scene::{LONG, Plan, Scene, seconds},
     warm::fill,
 };
 

@@ -8,12 +8,14 @@ use std::{
 use futures::StreamExt;
 use kube::runtime::{Controller, controller::Action};
 use kube_handover::{Election, Error, FenceError, Reason, Term, Warm};
-use kube_handover_lab::{Requests, eventually, in_time};
+use kube_handover_lab::{
+    Requests, eventually, in_time,
+    scene::{LEASE, LONG, Scene, enter},
+};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     maps::{Replica, maps, put},
-    scene::{LEASE, LONG, Scene, enter},
     warm::fill,
 };
 

@@ -3,13 +3,13 @@
 use std::future::pending;
 
 use kube_handover::{Error, Hook, Reason};
-use kube_handover_lab::throughout;
+use kube_handover_lab::{
+    scene::{LONG, Scene, work},
+    seconds, throughout,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    maps::{map_writes, put},
-    scene::{LONG, Scene, seconds, work},
-};
+use crate::maps::{map_writes, put};
 
 #[tokio::test]
 async fn no_term_is_handed_out_until_the_hooks_have_succeeded_in_order() {

@@ -7,17 +7,17 @@ use std::{
 };
 
 use kube_handover::{Check, Election, ProbeServer, Reason, testing::TestCluster};
-use kube_handover_lab::{CANDIDATE_VERBS, Requests, in_time};
+use kube_handover_lab::{
+    CANDIDATE_VERBS, Requests, in_time,
+    scene::{LEASE, LONG, Plan, SHORT, Scene, work},
+};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 
-use crate::{
-    scene::{LEASE, LONG, Plan, SHORT, Scene, work},
-    web::{answers, ask, get, sample, send},
-};
+use crate::web::{answers, ask, get, sample, send};
 
 const PATHS: [&str; 4] = ["/readyz", "/livez", "/leader", "/metrics"];
 const GAUGE: &str = "leader_election_master_status{name=\"worker\"}";

@@ -11,12 +11,15 @@ use kube::runtime::{
     reflector, watcher,
 };
 use kube_handover::{Reason, Warm};
-use kube_handover_lab::{Fault, Injected, Proxy, Requests, eventually, in_time, throughout};
+use kube_handover_lab::{
+    Fault, Injected, Proxy, Requests, eventually, in_time,
+    scene::{LONG, Log, Scene},
+    seconds, throughout,
+};
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use crate::{
     maps::{Form, Replica, maps, nothing, put, value},
-    scene::{LONG, Log, Scene, seconds},
     warm::paced,
 };
 

@@ -8,14 +8,15 @@ use std::{
 };
 
 use kube_handover::{Error, Reason, Term, Warm};
-use kube_handover_lab::{Fault, Requests, eventually, throughout};
+use kube_handover_lab::{
+    Fault, Requests, eventually,
+    scene::{LEASE, LONG, Scene, enter},
+    seconds, throughout,
+};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    maps::{Replica, map_lists, maps, nothing, put},
-    scene::{LEASE, LONG, Scene, enter, seconds},
-};
+use crate::maps::{Replica, map_lists, maps, nothing, put};
 
 pub async fn fill(scene: &Scene, count: usize) {
     for index in 0..count {

@@ -3,12 +3,15 @@
 use std::{future::pending, os::unix::process::ExitStatusExt, time::Duration};
 
 use kube_handover::{BoxError, Election, Hook, Reason, internals::work_dies_when_forced};
-use kube_handover_lab::{Signal, eventually, throughout};
+use kube_handover_lab::{
+    Signal, eventually,
+    scene::{LEASE, LONG, SHORT, Scene, enter, timed},
+    seconds, throughout,
+};
 
 use crate::{
     copy,
     maps::{Replica, nothing, put},
-    scene::{LEASE, LONG, SHORT, Scene, enter, seconds, timed},
 };
 
 const LIMIT: Duration = seconds(3);
@@ -29,7 +32,7 @@ async fn a_reconcile_that_stalls_is_named_and_another_candidate_leads() {
     a.candidate.reaches(Reason::Leading).await;
     let b = Replica::start(scene.candidate("b"), 1, nothing);
     b.candidate.reaches(Reason::HeldByOther).await;
-    throughout(LIMIT * 2, "an idle leader stays", async || a.candidate.leadership.is_leader()).await;
+    throughout(LIMIT * 2, "an idle leader stays", async || a.candidate.leadership.status().is_leader()).await;
 
     put(scene.namespace.client(), "stuck", "").await.unwrap();
     b.begins(1).await;

@@ -2,17 +2,14 @@
 
 use std::{fs, path::Path};
 
-use kube_handover_lab::{Binary, Cluster, Namespace, Process, Proxy, binary, command};
+use kube_handover_lab::{Binary, Cluster, Namespace, Process, Proxy, binary, command, commands::*};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, DnType, ExtendedKeyUsagePurpose,
     IsCa, KeyPair, SigningKey, date_time_ymd,
 };
 use serde_json::{Value, json};
 
-use crate::{
-    connections::{Tunnel, with_config},
-    support::*,
-};
+use crate::connections::{Tunnel, with_config};
 
 /// `refusal` is a part of our error, where kubectl fails too.
 async fn as_kubectl(namespace: &Namespace, config: &Value, refusal: Option<&str>) {

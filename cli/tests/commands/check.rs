@@ -4,9 +4,7 @@ use std::{process::Command, process::Stdio};
 
 use k8s_openapi::api::flowcontrol::v1::FlowSchema;
 use kube::Api;
-use kube_handover_lab::{Access, Binary, Namespace, Process, binary, command, eventually};
-
-use crate::support::*;
+use kube_handover_lab::{Access, Binary, Namespace, Process, binary, command, commands::*, eventually};
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 

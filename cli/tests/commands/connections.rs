@@ -11,7 +11,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 use kube_handover_lab::{
-    Cluster, Fault, Judge, Namespace, Process, Proxy, Requests, Work, command, free_port,
+    Cluster, Fault, Judge, Namespace, Process, Proxy, Requests, Work, command, commands::*, free_port,
 };
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
@@ -20,8 +20,6 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::support::*;
 
 /// The binary, with this kubeconfig.
 pub fn with_config(namespace: &Namespace, config: &Value, args: &str) -> Command {

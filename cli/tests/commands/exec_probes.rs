@@ -2,10 +2,8 @@
 
 use std::{fs, path::Path};
 
-use kube_handover_lab::{Namespace, Process, Signal, eventually, free_port};
+use kube_handover_lab::{Namespace, Process, Signal, commands::*, eventually, free_port};
 use serde_json::json;
-
-use crate::support::*;
 
 /// Leaves one process in its group and an orphan in a session of its own, and notes their ids and its own.
 const LITTER: &str = r#"sleep 600 & a=$!; b=$(setsid sleep 600 >&- & echo $!); echo $$ $a $b >>"$0""#;

@@ -2,15 +2,14 @@
 
 use kube_handover::{Election, FenceError, Reason};
 use kube_handover_lab::{
-    Cluster, Fault, Judge, Namespace, Process, Proxy, Requests, Work, command, eventually, in_time,
+    Cluster, Fault, Judge, Namespace, Process, Proxy, Requests, Work, command,
+    commands::*,
+    eventually,
+    fenced::{Verdict::*, *},
+    in_time,
 };
 use serde_json::json;
 use tokio::sync::OnceCell;
-
-use crate::{
-    fenced::{Verdict::*, *},
-    support::*,
-};
 
 const LAG: &str = r#"{"kind":"Status","code":403,"message":"kube-handover fence: the pod [n/a] does not hold the Lease n/app, whose holder is []."}"#;
 

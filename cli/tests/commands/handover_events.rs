@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Event;
 use kube::{Api, api::ListParams};
-use kube_handover_lab::{Judge, Namespace, Work, eventually};
+use kube_handover_lab::{Judge, Namespace, Work, commands::*, eventually};
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 fn events(namespace: &Namespace) -> Api<Event> {
     Api::default_namespaced(namespace.client())

@@ -1,8 +1,8 @@
 //! `run --health-url`, and what `status` and `wait` make of it.
 
-use kube_handover_lab::{Judge, Namespace, Process, Signal, eventually};
+use kube_handover_lab::{Judge, Namespace, Process, Signal, commands::*, eventually};
 
-use crate::{program::*, support::*};
+use crate::program::*;
 
 fn cold(namespace: &Namespace, program: &Program, flags: &str) -> Process {
     let flags = format!("{LONG_LEASE} --health-url={} {flags}", program.url("health"));

@@ -1,8 +1,6 @@
 //! `release-after --holder`.
 
-use kube_handover_lab::{Namespace, Process};
-
-use crate::support::*;
+use kube_handover_lab::{Namespace, Process, commands::*};
 
 /// The log of a wrapper whose program led as `holder`, and whether it released.
 async fn after_a_term_of(holder: &str, flags: &str) -> (String, bool) {

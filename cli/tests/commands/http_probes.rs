@@ -7,13 +7,10 @@ use std::{
     thread,
 };
 
-use kube_handover_lab::{Judge, Namespace, Process, Proxy, Work, eventually};
+use kube_handover_lab::{Judge, Namespace, Process, Proxy, Work, commands::*, eventually};
 use serde_json::{Value, json};
 
-use crate::{
-    run_probes::{get, serving},
-    support::*,
-};
+use crate::run_probes::{get, serving};
 
 /// Answers as the target says, and keeps the head of each request.
 #[derive(Clone)]

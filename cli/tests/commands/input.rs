@@ -2,9 +2,7 @@
 
 use std::time::Instant;
 
-use kube_handover_lab::{Fault, Namespace, Process, Proxy, Requests};
-
-use crate::support::*;
+use kube_handover_lab::{Fault, Namespace, Process, Proxy, Requests, commands::*};
 
 const OPERATOR_COMMANDS: [&str; 6] =
     ["status", "status app", "status app --watch", "step-down app", "wait app", "check app"];

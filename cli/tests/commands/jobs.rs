@@ -1,8 +1,8 @@
 //! `run --wait-timeout` and `run --once`.
 
-use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work, eventually};
-
-use crate::support::*;
+use kube_handover_lab::{
+    Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work, commands::*, eventually,
+};
 
 const FLOCK: &str = "--once --wait-timeout=0";
 

@@ -1,9 +1,7 @@
 //! COMMAND ends when it has to: when the wrapper is killed, and when the wrapper can get nothing more from the system.
 
-use kube_handover_lab::{Namespace, Process, Proxy, Signal, command, eventually};
+use kube_handover_lab::{Namespace, Process, Proxy, Signal, command, commands::*, eventually};
 use rustix::process::geteuid;
-
-use crate::support::*;
 
 #[tokio::test]
 async fn a_command_that_changes_its_user_dies_with_the_wrapper_and_so_does_its_group() {

@@ -3,10 +3,8 @@
 use std::{fs, process::Command};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use kube_handover_lab::{Binary, Namespace, Process, Proxy, binary, command, eventually};
+use kube_handover_lab::{Binary, Namespace, Process, Proxy, binary, command, commands::*, eventually};
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 /// `finding` says where the cluster is. The Lease must then turn up in `namespace`.
 async fn works(namespace: &Namespace, finding: impl Fn(&mut Command) -> &mut Command) {

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use kube_handover_lab::{Binary, Fault, Namespace, Proxy, Requests, binary, command};
-
-use crate::support::*;
+use kube_handover_lab::{Binary, Fault, Namespace, Proxy, Requests, binary, command, commands::*};
 
 #[tokio::test]
 async fn a_lease_goes_by_each_of_kubectls_spellings_in_every_command() {

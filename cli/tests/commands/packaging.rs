@@ -2,9 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use kube_handover_lab::{Binary, Namespace, binary, command};
-
-use crate::support::*;
+use kube_handover_lab::{Binary, Namespace, binary, command, commands::*};
 
 #[tokio::test]
 async fn install_copies_the_binary_for_any_user_and_over_an_old_copy() {

@@ -11,9 +11,7 @@ use std::{
     time::Duration,
 };
 
-use kube_handover_lab::{Access, Judge, Process, Shift, free_port, this_test};
-
-use crate::support::*;
+use kube_handover_lab::{Access, Judge, Process, Shift, commands::*, free_port, this_test};
 
 /// One replica's program. It is the calling test again, which has to begin with [`play_if_asked`].
 pub struct Program {

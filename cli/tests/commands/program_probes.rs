@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use kube_handover_lab::{Judge, Namespace, Process, Signal, free_port};
+use kube_handover_lab::{Judge, Namespace, Process, Signal, commands::*, free_port};
 use rustix::process::{Pid, kill_process};
 use serde_json::json;
 
-use crate::{program::*, support::*};
+use crate::program::*;
 
 async fn stage() -> (Namespace, Judge) {
     play_if_asked();

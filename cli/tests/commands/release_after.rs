@@ -2,10 +2,10 @@
 
 use std::{process::Command, time::Duration};
 
-use kube_handover_lab::{Access, Namespace, Process, Proxy, Requests, Signal, eventually, throughout};
+use kube_handover_lab::{
+    Access, Namespace, Process, Proxy, Requests, Signal, commands::*, eventually, throughout,
+};
 use serde_json::json;
-
-use crate::support::*;
 
 const IDLE: &str = "echo ready; exec sleep 600";
 

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use kube_handover_lab::{Namespace, Process, Proxy, Signal};
-
-use crate::support::*;
+use kube_handover_lab::{Namespace, Process, Proxy, Signal, commands::*};
 
 /// A wrapper whose term of 180 s has ended in an outage, and that is still trying after the default of 4.5 s.
 async fn still_trying(wrapper: &str) -> (Namespace, Proxy, Process) {

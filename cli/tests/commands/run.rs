@@ -2,10 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use kube_handover_lab::{Judge, Namespace, Process, Proxy, Requests, Signal, Work};
+use kube_handover_lab::{Judge, Namespace, Process, Proxy, Requests, Signal, Work, commands::*};
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 #[tokio::test]
 async fn sigterm_hands_over_after_the_drain_and_both_exit_quietly() {

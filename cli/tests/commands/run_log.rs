@@ -1,8 +1,6 @@
 //! What `run` logs, and the variables that set the log up.
 
-use kube_handover_lab::Namespace;
-
-use crate::support::*;
+use kube_handover_lab::{Namespace, commands::*};
 
 #[tokio::test]
 async fn a_command_that_fails_ends_its_term_as_work_failed() {

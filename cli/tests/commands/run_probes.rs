@@ -5,9 +5,7 @@ use std::{
     net::TcpStream,
 };
 
-use kube_handover_lab::{Judge, Namespace, Process, Proxy, Signal, Work, eventually, free_port};
-
-use crate::support::*;
+use kube_handover_lab::{Judge, Namespace, Process, Proxy, Signal, Work, commands::*, eventually, free_port};
 
 /// Starts `run` with its probes, and returns their port too.
 pub async fn serving(

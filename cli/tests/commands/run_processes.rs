@@ -2,9 +2,7 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, process::Stdio};
 
-use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, command};
-
-use crate::support::*;
+use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, command, commands::*};
 
 #[tokio::test]
 async fn arguments_streams_and_environment_reach_the_command() {

@@ -1,9 +1,7 @@
 //! No message repeats a credential.
 
-use kube_handover_lab::{Namespace, Process, command, free_port};
+use kube_handover_lab::{Namespace, Process, command, commands::*, free_port};
 use serde_json::json;
-
-use crate::support::*;
 
 const SECRET: &str = "hunter2";
 

@@ -8,11 +8,9 @@ use kube::{
 };
 use kube_handover_lab::{
     Access, Binary, CANDIDATE_VERBS, Fault, Namespace, Process, Proxy, Requests, Signal, binary, command,
-    eventually, free_port,
+    commands::*, eventually, fenced::Account, free_port,
 };
 use serde_json::{Value, json};
-
-use crate::{fenced::Account, support::*};
 
 const SLICE: &str = "worker-ipv4";
 

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use kube_handover_lab::{Judge, Namespace, Process, Work, eventually};
+use kube_handover_lab::{Judge, Namespace, Process, Work, commands::*, eventually};
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 #[tokio::test]
 async fn it_shows_a_healthy_leader_its_revision_and_who_is_next() {

@@ -1,9 +1,7 @@
 //! What `status` makes of candidates and terms that are over.
 
-use kube_handover_lab::{Judge, Namespace, Work, eventually};
+use kube_handover_lab::{Judge, Namespace, Work, commands::*, eventually};
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 #[tokio::test]
 async fn a_job_that_runs_often_is_flapping_only_if_it_fails() {

@@ -1,10 +1,8 @@
 //! `status` over many Leases, and its formats.
 
 use kube::Api;
-use kube_handover_lab::{Access, Binary, Namespace, Proxy, Requests, binary, command};
+use kube_handover_lab::{Access, Binary, Namespace, Proxy, Requests, binary, command, commands::*};
 use serde_json::{Value, json};
-
-use crate::support::*;
 
 fn labelled(mut lease: Value, team: &str) -> Value {
     lease["metadata"]["labels"] = json!({ "team": team });

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work};
-
-use crate::support::*;
+use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work, commands::*};
 
 #[tokio::test]
 async fn the_leader_drains_and_another_wins_or_it_leads_again() {

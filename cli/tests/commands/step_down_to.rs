@@ -1,8 +1,8 @@
 //! `step-down --to`.
 
-use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Work, eventually, seconds};
-
-use crate::support::*;
+use kube_handover_lab::{
+    Fault, Judge, Namespace, Process, Proxy, Requests, Work, commands::*, eventually, seconds,
+};
 
 async fn next_is(namespace: &Namespace, prefix: &str) {
     let is_next = async || status(namespace).await["next"].as_str()?.starts_with(prefix).then_some(());

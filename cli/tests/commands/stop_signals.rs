@@ -2,11 +2,11 @@
 
 use std::{process::Command, time::Duration};
 
-use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work, eventually};
+use kube_handover_lab::{
+    Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work, commands::*, eventually,
+};
 use rustix::process::{Pid, kill_process, kill_process_group};
 use tokio::time::sleep;
-
-use crate::support::*;
 
 const WRAPPERS: [&str; 2] = ["run", "release-after"];
 /// Beyond the second in which a repeated signal is the same signal.

@@ -2,10 +2,12 @@
 
 use std::{process::Command, time::Duration};
 
-use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, eventually, free_port, throughout};
+use kube_handover_lab::{
+    Judge, Namespace, Process, Signal, Work, commands::*, eventually, free_port, throughout,
+};
 use serde_json::{Value, json};
 
-use crate::{handover_events::event, run_probes::get, support::*};
+use crate::{handover_events::event, run_probes::get};
 
 const OLD: &str = "5d4f8b7c9d";
 const NEW: &str = "7c9d5d4f8b";

@@ -1,8 +1,6 @@
 //! `release-after` with a Lease that is not its program's. What takes half a minute is among the extended tests.
 
-use kube_handover_lab::{Namespace, Process};
-
-use crate::support::*;
+use kube_handover_lab::{Namespace, Process, commands::*};
 
 #[tokio::test]
 async fn a_lease_that_does_not_exist_at_the_exit_is_a_warning_and_a_standbys_is_not() {

@@ -1,8 +1,6 @@
 //! The flags of `run` and `release-after` as variables.
 
-use kube_handover_lab::{Namespace, command};
-
-use crate::support::*;
+use kube_handover_lab::{Namespace, command, commands::*};
 
 const SHOW: [&str; 4] = ["--", "sh", "-c", "env | grep ^KUBE_HANDOVER_ | sort"];
 

@@ -1,9 +1,7 @@
 //! `wait`.
 
-use kube_handover_lab::{Judge, Namespace, Process, Proxy, Requests, Work};
+use kube_handover_lab::{Judge, Namespace, Process, Proxy, Requests, Work, commands::*};
 use serde_json::json;
-
-use crate::support::*;
 
 #[tokio::test]
 async fn it_waits_for_the_revision_and_its_timeout_names_the_one_that_it_saw() {

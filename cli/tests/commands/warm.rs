@@ -1,9 +1,9 @@
 //! `run --promote --demote`.
 
-use kube_handover_lab::{Judge, Namespace, Process, Proxy, Signal, command, eventually};
+use kube_handover_lab::{Judge, Namespace, Process, Proxy, Signal, command, commands::*, eventually};
 use rustix::process::{Pid, kill_process};
 
-use crate::{program::*, support::*};
+use crate::program::*;
 
 const SHORT_LEASE: &str = "--lease-duration=7s --renew-deadline=4s --retry-period=500ms";
 

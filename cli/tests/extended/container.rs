@@ -2,9 +2,11 @@
 
 use std::process::Command;
 
-use kube_handover_lab::{Access, Isolated, Process, command, eventually};
-
-use crate::support::{executable, reported, through};
+use kube_handover_lab::{
+    Access, Isolated, Process, command,
+    commands::{executable, reported, through},
+    eventually,
+};
 
 /// A network namespace that reaches only the API server. Its containers are `hostNetwork` pods.
 pub struct Node {

@@ -9,14 +9,12 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use kube_handover::{Election, internals::Leases};
 use kube_handover_lab::{
-    Access, Binary, Cluster, Fault, Process, Proxy, Requests, Signal, alone, binary, eventually, in_time,
-    seconds,
+    Access, Binary, Cluster, Fault, Process, Proxy, Requests, Signal, alone, binary, commands::*, eventually,
+    fenced::*, in_time, seconds,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-
-use crate::{fenced::*, support::*};
 
 const BOUND: SignedDuration = SignedDuration::from_millis(50);
 const ARRIVED: &str = "requestReceivedTimestamp";

@@ -1,10 +1,9 @@
 //! Two ways in which a policy with a Lease for its parameter does harm: that they are real, and that ours avoids them.
 
-use kube_handover_lab::Cluster;
-
-use crate::{
+use kube_handover_lab::{
+    Cluster,
+    commands::*,
     fenced::{Verdict::*, *},
-    support::*,
 };
 
 const APPLY: &str = "apply --validate=false -f -";

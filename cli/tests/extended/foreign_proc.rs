@@ -1,8 +1,6 @@
 //! `run` in a PID namespace whose /proc is another namespace's, or missing.
 
-use kube_handover_lab::{Judge, Namespace, Process, Proxy, Work};
-
-use crate::support::*;
+use kube_handover_lab::{Judge, Namespace, Process, Proxy, Work, commands::*};
 
 #[tokio::test]
 async fn a_cut_off_leaders_descendants_are_dead_before_its_successor_starts() {

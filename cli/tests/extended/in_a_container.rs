@@ -1,13 +1,10 @@
 //! `run` and `release-after` as PID 1, with a host name and mounts of their own.
 
 use k8s_openapi::api::core::v1::Pod;
-use kube_handover_lab::{Binary, CANDIDATE_VERBS, Namespace, binary, command, eventually};
+use kube_handover_lab::{Binary, CANDIDATE_VERBS, Namespace, binary, command, commands::*, eventually};
 use serde_json::json;
 
-use crate::{
-    container::{Container, children},
-    support::*,
-};
+use crate::container::{Container, children};
 
 #[tokio::test]
 async fn as_pid_1_it_reaps_orphans_and_obeys_sigterm() {

@@ -2,13 +2,11 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, DeleteParams};
-use kube_handover_lab::{CANDIDATE_VERBS, Work};
-use serde_json::json;
-
-use crate::{
-    proof::{opted_in, waits_for_expiry},
-    stage::{LONG, SHORT, Stage, seconds},
+use kube_handover_lab::{
+    CANDIDATE_VERBS, Work, seconds,
+    stage::{LONG, SHORT, Stage, opted_in, waits_for_expiry},
 };
+use serde_json::json;
 
 #[tokio::test]
 async fn a_healthy_standby_leads_before_the_restarted_process() {

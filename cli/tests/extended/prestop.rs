@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use kube_handover_lab::{Judge, Namespace, Process, Work, become_relay_if_asked, command, throughout};
-
-use crate::{
-    container::{Container, Node},
-    support::*,
+use kube_handover_lab::{
+    Judge, Namespace, Process, Work, become_relay_if_asked, command, commands::*, throughout,
 };
+
+use crate::container::{Container, Node};
 
 async fn set_up() -> (Namespace, Node, Judge) {
     become_relay_if_asked();

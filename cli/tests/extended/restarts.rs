@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
-use kube_handover_lab::{Cluster, alone, eventually};
+use kube_handover_lab::{
+    Cluster, alone, eventually,
+    stage::{LONG, SHORT, Stage},
+};
 use serde_json::json;
-
-use crate::stage::{LONG, SHORT, Stage};
 
 /// How long a restart takes is up to the machine, so the deadline is one that outlasts it.
 #[tokio::test]

@@ -1,8 +1,9 @@
 //! The release that client-go v0.34 still owes after it was cut off.
 
-use kube_handover_lab::{Binary, Fault, Process, Proxy, Requests, Work, binary, command};
-
-use crate::stage::{LEASE, LONG, Stage, seconds};
+use kube_handover_lab::{
+    Binary, Fault, Process, Proxy, Requests, Work, binary, command, seconds,
+    stage::{LEASE, LONG, Stage},
+};
 
 #[tokio::test]
 async fn a_late_release_of_client_go_over_our_term_frees_nothing_until_our_work_has_stopped() {

@@ -5,13 +5,10 @@ use std::{
     process::Command,
 };
 
-use kube_handover_lab::{Namespace, Process, command};
+use kube_handover_lab::{Namespace, Process, command, commands::*};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::{
-    container::{Container, children},
-    support::*,
-};
+use crate::container::{Container, children};
 
 const CTRL_C: &[u8] = b"\x03";
 /// It reports each signal at once, those that come together by rising number. It ends on SIGPWR.

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use kube_handover_lab::{Namespace, Process, within};
+use kube_handover_lab::{Namespace, Process, commands::*, within};
 use serde_json::json;
-
-use crate::support::*;
 
 #[tokio::test]
 async fn a_mistyped_lease_is_reported_while_the_program_runs_and_a_standby_stays_quiet() {

@@ -12,7 +12,9 @@ use std::{
 };
 
 use kube_handover_lab::{
-    Judge, Namespace, Process, Proxy, Requests, Signal, Work, command, eventually, this_test, throughout,
+    Judge, Namespace, Process, Proxy, Requests, Signal, Work, command,
+    commands::{LEASE, LONG_LEASE, executable, handover, reported, standby, through},
+    eventually, seconds, this_test, throughout,
 };
 use rustix::{
     net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
@@ -20,11 +22,7 @@ use rustix::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    container::{Container, children},
-    stage::seconds,
-    support::{LEASE, LONG_LEASE, executable, handover, reported, standby, through},
-};
+use crate::container::{Container, children};
 
 const WATCHING: &str = "watching the holder's container";
 /// Runs its arguments in a session of their own and without the holder's socket, as Python would.

@@ -5,9 +5,10 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use kube_handover_lab::{Fault, Requests, Signal, Work, eventually};
-
-use crate::stage::{Candidate, SHORT, Stage, seconds};
+use kube_handover_lab::{
+    Fault, Requests, Signal, Work, eventually, seconds,
+    stage::{Candidate, SHORT, Stage},
+};
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name)

@@ -1,6 +1,6 @@
 //! Sharing a Lease with the real client-go.
 
-use crate::{
+use kube_handover_lab::{
     neighbour::Neighbour,
     sharing::{
         each_waits_out_the_others_crash, they_stand_by_and_follow_our_release,

@@ -4,13 +4,11 @@
 
 use std::time::{Instant, SystemTime};
 
-use kube_handover_lab::{Requests, Signal, Work};
-use serde_json::json;
-
-use crate::{
-    proof::{opted_in, waits_for_expiry},
-    stage::{LONG, SHORT, Stage, seconds, signal_work},
+use kube_handover_lab::{
+    Requests, Signal, Work, seconds,
+    stage::{LONG, SHORT, Stage, opted_in, signal_work, waits_for_expiry},
 };
+use serde_json::json;
 
 #[tokio::test]
 async fn the_restarted_process_leads_with_a_new_token() {

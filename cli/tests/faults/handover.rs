@@ -4,9 +4,11 @@
 
 use std::time::{Instant, SystemTime};
 
-use kube_handover_lab::{Fault, Process, Requests, Signal, Work, throughout};
-
-use crate::stage::{Candidate, LONG, Stage, assert_under, seconds};
+use kube_handover_lab::{
+    Fault, Process, Requests, Signal, Work, seconds,
+    stage::{Candidate, LONG, Stage, assert_under},
+    throughout,
+};
 
 async fn hands_over(stage: &Stage, leader: &mut Candidate) {
     leader.stop().await;

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use futures::future::join_all;
-use kube_handover_lab::{Fault, Requests, Work};
-
-use crate::stage::{SHORT, Stage, assert_waited, seconds};
+use kube_handover_lab::{
+    Fault, Requests, Work, seconds,
+    stage::{SHORT, Stage, assert_waited},
+};
 
 #[tokio::test]
 async fn a_success_that_is_not_a_lease() {

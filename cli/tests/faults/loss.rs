@@ -2,11 +2,13 @@
 
 use std::time::{Instant, SystemTime};
 
-use kube_handover_lab::{Fault, Process, Requests, Signal, Work, eventually, throughout};
+use kube_handover_lab::{
+    Fault, Process, Requests, Signal, Work, eventually, seconds,
+    stage::{DEFAULT, LONG, SHORT, Stage, assert_under, assert_waited, signal_work},
+    throughout,
+};
 use serde_json::json;
 use tokio::time::sleep;
-
-use crate::stage::{DEFAULT, LONG, SHORT, Stage, assert_under, assert_waited, seconds, signal_work};
 
 #[tokio::test]
 async fn a_leader_that_is_cut_off_stops_in_time_and_stands_again() {

@@ -7,13 +7,8 @@ mod crash;
 mod handover;
 mod impostors;
 mod loss;
-#[allow(dead_code, reason = "another test binary uses the rest")]
-mod neighbour;
 mod permissions;
-mod proof;
 mod records;
-mod sharing;
-mod stage;
 mod successor;
 mod survival;
 mod tampering;

@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
-use kube_handover_lab::{CANDIDATE_VERBS, Requests, eventually};
+use kube_handover_lab::{
+    CANDIDATE_VERBS, Requests, eventually, seconds,
+    stage::{Candidate, LEASE, LONG, SHORT, Stage, assert_under},
+};
 use serde_json::json;
-
-use crate::stage::{Candidate, LEASE, LONG, SHORT, Stage, assert_under, seconds};
 
 fn all_but(missing: &str) -> Vec<&'static str> {
     CANDIDATE_VERBS.iter().copied().filter(|&verb| verb != missing).collect()

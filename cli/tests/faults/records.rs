@@ -4,9 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
+use kube_handover_lab::{
+    seconds,
+    stage::{LEASE, LONG, SHORT, Stage, assert_under, assert_waited},
+};
 use serde_json::{Value, json};
-
-use crate::stage::{LEASE, LONG, SHORT, Stage, assert_under, assert_waited, seconds};
 
 const MARK: &str = "kube-handover/term";
 

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use kube_handover_lab::{Requests, Signal};
+use kube_handover_lab::{
+    Requests, Signal, Timings, seconds,
+    stage::{Candidate, LEASE, LONG, SHORT, Stage},
+};
 use serde_json::json;
-
-use crate::stage::{Candidate, LEASE, LONG, SHORT, Stage, Timings, seconds};
 
 #[tokio::test]
 async fn the_newest_standby_succeeds_and_pre_empts_nobody() {

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use kube_handover_lab::{CANDIDATE_VERBS, Fault, Requests};
+use kube_handover_lab::{
+    CANDIDATE_VERBS, Fault, Requests, seconds,
+    stage::{Candidate, DEFAULT, Stage},
+};
 use tokio::time::{sleep, sleep_until};
-
-use crate::stage::{Candidate, DEFAULT, Stage, seconds};
 
 /// Checks that the term that was running when `fault` began is still the only one after its deadline.
 async fn survives(stage: &Stage, leader: &Candidate, fault: impl Future<Output = ()>) {

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use kube_handover_lab::{Requests, Work, eventually};
+use kube_handover_lab::{
+    Requests, Work, eventually, seconds,
+    stage::{LEASE, LONG, SHORT, Stage, assert_waited},
+};
 use serde_json::json;
-
-use crate::stage::{LEASE, LONG, SHORT, Stage, assert_waited, seconds};
 
 const DRAIN: Duration = seconds(2);
 

@@ -6,18 +6,16 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
-use kube_handover_lab::{Process, Requests, command};
+use kube_handover_lab::{
+    Process, Requests, command, seconds,
+    stage::{LEASE, LONG, Stage, opted_in},
+};
 use rustix::{
     net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg},
     process::{Pid, PidfdFlags, pidfd_open},
 };
 use serde_json::{Value, json};
 use tokio::net::UnixListener;
-
-use crate::{
-    proof::opted_in,
-    stage::{LEASE, LONG, Stage, seconds},
-};
 
 fn witness(access: &kube_handover_lab::Access) -> Process {
     let mut witness = command(env!("CARGO_BIN_EXE_kube-handover"));

@@ -15,6 +15,9 @@
 //! | find kubectl or kube-scheduler | [`binary`] |
 //! | wait for a condition | [`eventually`], [`within`], [`throughout`] |
 //! | prove that work never overlaps | [`Judge`] |
+//! | run candidates of the library, or of `run`, on one Lease | [`scene`], [`stage`] |
+//! | run the binary's other commands | [`commands`], [`inject`], [`fenced`] |
+//! | share a Lease with another elector | [`neighbour`], [`sharing`] |
 //!
 //! ```no_run
 //! use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work, command};
@@ -38,19 +41,25 @@
 //! judge.assert_no_overlap();
 //! # }
 //! ```
-#![deny(missing_docs)]
 
 mod access;
 mod binaries;
 mod cluster;
+pub mod commands;
+pub mod fenced;
+pub mod inject;
 mod isolation;
 mod judge;
 mod namespace;
+pub mod neighbour;
 mod peers;
 mod pki;
 mod process;
 mod proxy;
+pub mod scene;
+pub mod sharing;
 mod signals;
+pub mod stage;
 #[cfg(test)]
 mod tests;
 mod tether;

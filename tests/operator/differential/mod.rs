@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
-use kube_handover_lab::{Fault, Namespace, Process, Proxy, Requests, Signal, eventually};
+use kube_handover_lab::{
+    Fault, Namespace, Process, Proxy, Requests, Signal, eventually, scene::LEASE, seconds,
+};
 
 use crate::{
     copy,
     maps::{maps, put},
-    scene::{LEASE, seconds},
     triggers::force_relist,
 };
 

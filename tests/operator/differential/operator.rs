@@ -16,6 +16,7 @@ use kube::{
     },
 };
 use kube_handover::{BoxError, Election, Term, Warm};
+use kube_handover_lab::scene::LEASE;
 use serde_json::json;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -23,10 +24,7 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{
-    maps::{maps, value},
-    scene::LEASE,
-};
+use crate::maps::{maps, value};
 
 /// The annotation that stands for a status: the value that has been dealt with.
 pub const DONE: &str = "done";

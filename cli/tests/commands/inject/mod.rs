@@ -1,7 +1,6 @@
 //! `inject`.
 
 mod applied;
-mod common;
 mod elections;
 mod flags;
 mod formats;
@@ -10,10 +9,8 @@ mod refusals;
 mod removal;
 mod services;
 
+use kube_handover_lab::{commands::*, inject::*};
 use serde_json::{Value, json};
-
-use self::common::*;
-use crate::support::*;
 
 #[test]
 fn the_timeouts_fit_what_a_prestop_hook_leaves_of_the_grace_period() {

@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeSet, time::Instant};
 
-use kube_handover_lab::{Access, Judge, Namespace, Process, Proxy, Signal, Work, free_port};
+use kube_handover_lab::{
+    Access, Judge, Namespace, Process, Proxy, Signal, Work,
+    commands::{LEASE, LONG_LEASE, exits, handover, held_by},
+    free_port,
+};
 
 use super::{RUNBOOK, prometheus::Prometheus};
-use crate::support::{LEASE, LONG_LEASE, exits, handover, held_by};
 
 /// One Lease, and the ports of its pods.
 struct Site {

@@ -5,10 +5,8 @@ mod prometheus;
 
 use std::fs;
 
-use kube_handover_lab::{Binary, binary, command};
+use kube_handover_lab::{Binary, binary, command, commands::exits};
 use serde_json::Value;
-
-use crate::support::exits;
 
 const ALERTS: &str = include_str!("../../../../deploy/alerts.yaml");
 const MONITOR: &str = include_str!("../../../../deploy/podmonitor.yaml");

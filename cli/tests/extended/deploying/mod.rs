@@ -1,19 +1,13 @@
 //! `inject` and the manifests in deploy/, with the programs by which people deploy, and with Kubernetes' controllers.
 
-#[path = "../../commands/inject/common.rs"]
-#[allow(dead_code, reason = "another test binary uses the rest")]
-mod common;
 mod controllers;
 mod helm;
 mod kustomize;
 
 use std::{fs, path::Path};
 
-use kube_handover_lab::{Binary, Namespace, binary, command};
+use kube_handover_lab::{Binary, Namespace, binary, command, commands::*, inject::*};
 use serde_json::{Value, json};
-
-use self::common::*;
-use crate::support::*;
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 const WEB: &str = include_str!("../../manifests/web.yaml");

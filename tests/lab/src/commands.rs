@@ -1,14 +1,16 @@
-//! What the tests of several commands share.
+//! Running the binary's commands, and reading what they print.
 
 use std::{ffi::OsStr, path::Path, process::Command};
 
-use kube_handover_lab::{Access, Judge, Namespace, Process, Work, command, eventually};
 use serde_json::{Value, json};
+
+use crate::{Access, Judge, Namespace, Process, Work, command, eventually};
 
 pub const LEASE: &str = "app";
 /// Longer than a test's patience, so that any wait for expiry fails it.
 pub const LONG_LEASE: &str = "--lease-duration=180s --renew-deadline=120s --retry-period=3s";
 
+/// The binary, which cargo names only to the tests of its own package.
 pub fn executable() -> String {
     std::env::var("CARGO_BIN_EXE_kube-handover").expect("cargo names the binary")
 }

@@ -7,16 +7,15 @@ use std::{
 };
 
 use kube_handover::{Election, Error, Leadership, Reason, Term, WorkResult};
-use kube_handover_lab::{Judge, Namespace, Proxy, Requests, eventually, in_time};
-pub use kube_handover_lab::{Timings, seconds};
 use serde_json::Value;
 use tokio::sync::RwLockWriteGuard;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::instrument::WithSubscriber;
 
+use crate::{Judge, Namespace, Proxy, Requests, Shift, Timings, eventually, in_time, seconds};
+
 pub const LEASE: &str = "worker";
 
-#[allow(dead_code, reason = "another test binary uses it")]
 pub const DEFAULT: Timings = Timings::new(15, 10, 2);
 /// For tests that wait for an expiry. A renewal has five seconds to succeed, and lost work has two to stop
 /// before the process is ended.
@@ -40,10 +39,9 @@ impl Scene {
         Self { namespace: Namespace::new().await, judge: Judge::new(), timings, _alone: None }
     }
 
-    /// For a test that loads the API server so much that no other may run beside it.
-    #[allow(dead_code, reason = "such a test belongs in the extended target")]
+    /// For a test that loads the API server so much that no other may run beside it. It belongs in the extended target.
     pub async fn alone(timings: Timings) -> Self {
-        let alone = kube_handover_lab::alone().await;
+        let alone = crate::alone().await;
         Self { _alone: Some(alone), ..Self::new(timings).await }
     }
 
@@ -83,7 +81,7 @@ pub async fn work(judge: Judge, term: Term) {
     term.stopping().await;
 }
 
-pub fn enter(judge: &Judge, term: &Term) -> kube_handover_lab::Shift {
+pub fn enter(judge: &Judge, term: &Term) -> Shift {
     judge.enter(term.identity().split('_').next().unwrap(), term.token().get())
 }
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kube_handover_lab::{Binary, Namespace, Process, binary, build_peers, command};
+use crate::{Binary, Namespace, Process, binary, build_peers, command};
 
 pub const LEASE: &str = "shared";
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);

@@ -3,9 +3,13 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use kube::ResourceExt;
-use kube_handover_lab::{Judge, Namespace, Process, Signal, Work, command, throughout};
 
-use crate::neighbour::{LEASE, LEASE_DURATION, Neighbour};
+use crate::{
+    Judge, Namespace, Process, Signal, Work, command,
+    commands::executable,
+    neighbour::{LEASE, LEASE_DURATION, Neighbour},
+    throughout,
+};
 
 /// Long enough that a standby which missed the renewals would take over, also if it polls.
 const BESIDE: Duration = Duration::from_secs(21);
@@ -13,19 +17,19 @@ const BESIDE: Duration = Duration::from_secs(21);
 const SOONER_THAN_EXPIRY: Duration = Duration::from_secs(12);
 const DRAIN: Duration = Duration::from_secs(7);
 
-struct Scene {
+struct SharedLease {
     namespace: Namespace,
     judge: Judge,
     neighbour: Neighbour,
 }
 
-impl Scene {
+impl SharedLease {
     async fn new(neighbour: Neighbour) -> Self {
         Self { namespace: Namespace::new().await, judge: Judge::new(), neighbour }
     }
 
     fn start_ours(&self, name: &str, work: Work) -> Process {
-        let mut run = command(env!("CARGO_BIN_EXE_kube-handover"));
+        let mut run = command(executable());
         run.env("KUBECONFIG", self.namespace.admin().kubeconfig());
         run.args(["run", "--lease", LEASE, "--identity", name, "--"]).args(self.judge.work(name, work));
         Process::spawn(&mut run)
@@ -54,16 +58,16 @@ impl Scene {
 }
 
 pub async fn we_stand_by_and_follow_their_release(neighbour: Neighbour) {
-    let scene = Scene::new(neighbour).await;
-    let Scene { namespace, judge, neighbour } = &scene;
+    let shared = SharedLease::new(neighbour).await;
+    let SharedLease { namespace, judge, neighbour } = &shared;
 
-    let mut first = scene.theirs("first").await;
+    let mut first = shared.theirs("first").await;
     neighbour.leads(&first).await;
-    let their_term = scene.term().await;
-    let _second = scene.ours("second", Work::Prompt).await;
+    let their_term = shared.term().await;
+    let _second = shared.ours("second", Work::Prompt).await;
     throughout(BESIDE, "their term goes on, and we write nothing", async || {
         let lease = namespace.lease(LEASE).await.expect("a Lease");
-        scene.term().await == their_term && lease.annotations().is_empty() && judge.starts().is_empty()
+        shared.term().await == their_term && lease.annotations().is_empty() && judge.starts().is_empty()
     })
     .await;
     assert!(neighbour.is_undisturbed(&mut first));
@@ -75,15 +79,15 @@ pub async fn we_stand_by_and_follow_their_release(neighbour: Neighbour) {
 }
 
 pub async fn they_stand_by_and_follow_our_release(neighbour: Neighbour) {
-    let scene = Scene::new(neighbour).await;
-    let Scene { judge, neighbour, .. } = &scene;
+    let shared = SharedLease::new(neighbour).await;
+    let SharedLease { judge, neighbour, .. } = &shared;
 
-    let mut first = scene.start_ours("first", Work::Drains(DRAIN));
+    let mut first = shared.start_ours("first", Work::Drains(DRAIN));
     judge.started(1).await;
-    let our_term = scene.term().await;
-    let mut second = scene.theirs("second").await;
+    let our_term = shared.term().await;
+    let mut second = shared.theirs("second").await;
     throughout(BESIDE, "our term goes on, and they stand by", async || {
-        scene.term().await == our_term && judge.stop_requests().is_empty() && !neighbour.has_led(&second)
+        shared.term().await == our_term && judge.stop_requests().is_empty() && !neighbour.has_led(&second)
     })
     .await;
 
@@ -95,7 +99,7 @@ pub async fn they_stand_by_and_follow_our_release(neighbour: Neighbour) {
     assert!(waited < DRAIN + SOONER_THAN_EXPIRY, "they took {waited:?} to follow our release");
 
     // They keep our annotations, which must not make their release look like a cleared holder.
-    let _third = scene.ours("third", Work::Prompt).await;
+    let _third = shared.ours("third", Work::Prompt).await;
     assert!(neighbour.is_undisturbed(&mut second));
     let signalled = SystemTime::now();
     second.terminate().await;
@@ -105,22 +109,22 @@ pub async fn they_stand_by_and_follow_our_release(neighbour: Neighbour) {
 }
 
 pub async fn each_waits_out_the_others_crash(neighbour: Neighbour) {
-    let scene = Scene::new(neighbour).await;
-    let Scene { judge, neighbour, .. } = &scene;
+    let shared = SharedLease::new(neighbour).await;
+    let SharedLease { judge, neighbour, .. } = &shared;
 
-    let mut first = scene.theirs("first").await;
+    let mut first = shared.theirs("first").await;
     neighbour.leads(&first).await;
-    let mut second = scene.ours("second", Work::Prompt).await;
+    let mut second = shared.ours("second", Work::Prompt).await;
     first.signal(Signal::KILL);
     first.exited().await;
-    let expiry = scene.renewed_at().await + LEASE_DURATION;
+    let expiry = shared.renewed_at().await + LEASE_DURATION;
     assert!(judge.started(1).await.at >= expiry, "we took their Lease before it expired");
 
-    let third = scene.theirs("third").await;
+    let third = shared.theirs("third").await;
     second.signal(Signal::KILL);
     second.exited().await;
     // client-go tells renewals apart only by their second.
-    let expiry = scene.renewed_at().await + LEASE_DURATION - Duration::from_secs(1);
+    let expiry = shared.renewed_at().await + LEASE_DURATION - Duration::from_secs(1);
     let led = neighbour.leads(&third).await.elapsed();
     assert!(SystemTime::now() - led >= expiry, "they took our Lease before it expired");
 }

@@ -5,12 +5,13 @@ use std::process::Stdio;
 use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::{Api, Client, api::PostParams};
-use kube_handover_lab::{
-    Access, Binary, CANDIDATE_VERBS, Cluster, Namespace, Process, Requests, User, binary, command, eventually,
-};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    Access, Binary, CANDIDATE_VERBS, Cluster, Namespace, Process, Requests, User, binary, command,
+    commands::{LEASE, exits, handover, held_by},
+    eventually,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

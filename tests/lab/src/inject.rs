@@ -1,16 +1,18 @@
-//! What the tests of `inject` share.
+//! Running `inject` and kubectl, and manifests to give them.
 
 use std::{
     io::Write,
     process::{Command, Output, Stdio},
 };
 
-use kube_handover_lab::{Binary, Namespace, binary, command};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    Binary, Namespace, binary, command,
+    commands::{assert_contains, executable},
+};
 
-pub const OPERATOR: &str = include_str!("../../manifests/operator.yaml");
+pub const OPERATOR: &str = include_str!("../../../cli/tests/manifests/operator.yaml");
 pub const RELEASE_AFTER: &str = "--release-after";
 
 pub fn feed(command: &mut Command, input: &[u8]) -> Output {

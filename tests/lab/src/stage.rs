@@ -1,16 +1,16 @@
-//! One Lease, a judge, and candidates that each have a fault proxy of their own.
+//! One Lease, a judge, and processes of `run` that each have a fault proxy of their own.
 
 use std::{
     process::Command,
     time::{Duration, Instant, SystemTime},
 };
 
-use kube_handover_lab::{
-    Access, Entry, Isolated, Judge, Namespace, Process, Proxy, Requests, Signal, Work, become_relay_if_asked,
-    command, eventually, throughout,
-};
-pub use kube_handover_lab::{Timings, seconds};
 use serde_json::Value;
+
+use crate::{
+    Access, Entry, Isolated, Judge, Logged, Namespace, Process, Proxy, Requests, Signal, Timings, Work,
+    become_relay_if_asked, command, commands::executable, eventually, throughout,
+};
 
 pub const LEASE: &str = "worker";
 
@@ -47,7 +47,7 @@ impl Stage {
 
     pub fn candidate_as(&self, name: &str, access: &Access) -> Plan<'_> {
         let (proxy, Timings { lease, deadline, retry }) = ((self.proxy)(access), self.timings);
-        let mut run = command(env!("CARGO_BIN_EXE_kube-handover"));
+        let mut run = command(executable());
         run.envs(proxy.access().environment()).args(["run", "--lease", LEASE, "--identity", name]);
         for (flag, value) in
             [("lease-duration", lease), ("renew-deadline", deadline), ("retry-period", retry)]
@@ -148,8 +148,7 @@ impl Plan<'_> {
         Candidate { process, proxy: self.proxy, name: self.name, _network: None }
     }
 
-    /// Starts it in a network namespace of its own, under the same host name.
-    #[allow(dead_code, reason = "it needs user namespaces, so only the extended tests use it")]
+    /// Starts it in a network namespace of its own, under the same host name. That needs user namespaces.
     pub fn start_in_another_pod(self) -> Candidate {
         let (server, mut network) = (self.proxy.access().address(), None);
         let candidate = self.start_with(|run| {
@@ -191,7 +190,7 @@ impl Candidate {
 
     /// When it sent its last write that was applied.
     pub fn last_renewal(&self) -> SystemTime {
-        let applied = self.claims().filter(kube_handover_lab::Logged::was_applied);
+        let applied = self.claims().filter(Logged::was_applied);
         SystemTime::now() - self.proxy.log(applied).last().expect("a write that was applied").at.elapsed()
     }
 
@@ -215,6 +214,19 @@ impl Candidate {
         let status = self.process.terminate().await;
         assert_eq!(status.code(), Some(143));
     }
+}
+
+/// A candidate with `--crash-takeover`.
+pub fn opted_in<'a>(stage: &'a Stage, name: &str) -> Plan<'a> {
+    stage.candidate(name).flag("--crash-takeover")
+}
+
+/// Checks that `claimant` leads only once the last sign of life is a lease duration old.
+pub async fn waits_for_expiry(stage: &Stage, claimant: &Candidate, last_sign: impl FnOnce() -> SystemTime) {
+    let start = stage.judge.started(2).await;
+    assert_waited(SHORT.lease, last_sign(), start.at);
+    assert_eq!(claimant.times_logged("crash_takeover") + claimant.times_logged("proof_unavailable"), 0);
+    assert!(claimant.proxy.log(Requests::releases()).is_empty());
 }
 
 fn logged(reason: &str) -> String {
