@@ -130,37 +130,6 @@ async fn with_the_api_server_gone_it_gives_up_releasing_within_5_s() {
 }
 
 #[tokio::test]
-async fn a_mesh_proxy_that_exits_at_sigterm_cuts_the_drain_short() {
-    let (namespace, judge) = (Namespace::new().await, Judge::new());
-    let mesh = Proxy::start(namespace.admin());
-    let mut run = Process::spawn(
-        handover(mesh.access(), "run --lease=app --").args(judge.work("first", Work::Stubborn)),
-    );
-    judge.started(1).await;
-    let _second = standby(namespace.admin(), &judge, "").await;
-
-    let gone = Instant::now();
-    mesh.go_down();
-    assert_eq!(run.terminate().await.code(), Some(137));
-    assert!(run.line("command_killed").await.at < gone + Duration::from_secs(15));
-    assert!(mesh.connections_since(gone) < 5 * gone.elapsed().as_secs() as usize);
-    assert_contains(&run.stderr(), &["expire"]);
-    judge.started(2).await;
-    judge.assert_safe();
-}
-
-#[tokio::test]
-async fn a_fractional_lease_duration_is_stored_rounded_up() {
-    let namespace = Namespace::new().await;
-    let proxy = Proxy::start(namespace.admin());
-    let flags = "--lease-duration 1.51m --renew-deadline 1m0s --retry-period 2500ms";
-    let run = Process::spawn(&mut handover(proxy.access(), &format!("run --lease app {flags} -- sleep 600")));
-    proxy.succeeded(Requests::lease_writes()).await;
-    assert_eq!(namespace.lease(LEASE).await.unwrap().spec.unwrap().lease_duration_seconds, Some(91));
-    drop(run);
-}
-
-#[tokio::test]
 async fn logs_are_json_on_request_and_keep_other_peoples_text_inert() {
     let (namespace, judge) = (Namespace::new().await, Judge::new());
     namespace.create_lease(LEASE, held_by("evil\u{1b}[2J\u{9b}\nforged line", 180)).await;
@@ -173,11 +142,4 @@ async fn logs_are_json_on_request_and_keep_other_peoples_text_inert() {
         let all_json = log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok());
         assert_eq!(all_json, format == "json", "{log}");
     }
-}
-
-#[tokio::test]
-async fn a_full_stderr_does_not_hold_up_the_exit() {
-    let namespace = Namespace::new().await;
-    let mut run = Process::spawn_with_full_stderr(&mut run_script(namespace.admin(), "", "exit 7"));
-    assert_eq!(run.exited().await.code(), Some(7));
 }

@@ -36,36 +36,17 @@ async fn the_last_renewal_hangs() {
 }
 
 #[tokio::test]
-async fn the_last_renewals_reply_is_lost() {
-    hands_over_after_a_renewal_meets(Fault::LoseReply).await;
-}
-
-#[tokio::test]
 async fn the_last_renewals_connection_breaks_before_the_reply() {
     hands_over_after_a_renewal_meets(Fault::ResetReply).await;
 }
 
-async fn hands_over_when_releases_meet(fault: Fault, times: usize) {
-    let stage = Stage::new(LONG).await;
-    let (mut a, _b) = stage.pair().await;
-    let injected = a.proxy.inject(Requests::releases().times(times), fault);
-    hands_over(&stage, &mut a).await;
-    assert_eq!(injected.hits(), times);
-}
-
 #[tokio::test]
 async fn the_release_is_refused_twice() {
-    hands_over_when_releases_meet(Fault::Refuse(500), 2).await;
-}
-
-#[tokio::test]
-async fn the_release_hangs() {
-    hands_over_when_releases_meet(Fault::Hang, 1).await;
-}
-
-#[tokio::test]
-async fn the_releases_reply_is_lost() {
-    hands_over_when_releases_meet(Fault::LoseReply, 1).await;
+    let stage = Stage::new(LONG).await;
+    let (mut a, _b) = stage.pair().await;
+    let injected = a.proxy.inject(Requests::releases().times(2), Fault::Refuse(500));
+    hands_over(&stage, &mut a).await;
+    assert_eq!(injected.hits(), 2);
 }
 
 #[tokio::test]

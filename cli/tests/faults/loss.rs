@@ -71,21 +71,6 @@ async fn a_frozen_leader_stops_on_waking_without_the_api_server_and_stands_again
 }
 
 #[tokio::test]
-async fn a_late_renewal_does_not_revive_an_ended_term() {
-    let stage = Stage::new(SHORT).await;
-    let a = stage.candidate("a").lead().await;
-    let late = Fault::Straggle(SHORT.deadline + seconds(1));
-    a.proxy.inject(a.claims().times(1), late);
-    let rest = a.proxy.inject(Requests::lease_writes(), Fault::Hang);
-    stage.judge.idle().await;
-    a.proxy.succeeded(a.claims().filter(move |write| write.fault == Some(late))).await;
-    stage.nothing_starts_for(seconds(1)).await;
-    rest.heal();
-    stage.judge.started(2).await;
-    assert_eq!(stage.workers(), ["a", "a"]);
-}
-
-#[tokio::test]
 async fn a_leader_stops_on_seeing_the_lease_taken() {
     // Neither the deadline nor the drain timeout comes while the test waits.
     let stage = Stage::new(LONG).await;

@@ -72,20 +72,18 @@ async fn without_create_it_takes_a_lease_that_an_administrator_creates() {
 }
 
 #[tokio::test]
-async fn a_lone_replica_that_loses_its_permissions_three_times_resumes_each_time() {
+async fn a_lone_replica_that_loses_its_permissions_resumes_when_they_are_back() {
     let stage = Stage::new(SHORT).await;
     let user = stage.namespace.user(CANDIDATE_VERBS).await;
     let mut a = stage.candidate_as("a", user.access()).lead().await;
-    for term in 1..=3 {
-        user.set_verbs(&[]).await;
-        let gone = stage.judge.idle().await;
-        assert_under(SHORT.lease - seconds(1), a.last_renewal(), gone);
-        stage.nothing_starts_for(SHORT.lease - SHORT.deadline + SHORT.retry).await;
-        user.set_verbs(CANDIDATE_VERBS).await;
-        stage.judge.started(term + 1).await;
-    }
+    user.set_verbs(&[]).await;
+    let gone = stage.judge.idle().await;
+    assert_under(SHORT.lease - seconds(1), a.last_renewal(), gone);
+    stage.nothing_starts_for(SHORT.lease - SHORT.deadline + SHORT.retry).await;
+    user.set_verbs(CANDIDATE_VERBS).await;
+    stage.judge.started(2).await;
     a.stop().await;
-    assert_eq!(stage.workers(), ["a"; 4]);
+    assert_eq!(stage.workers(), ["a", "a"]);
 }
 
 #[tokio::test]

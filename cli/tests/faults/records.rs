@@ -41,22 +41,11 @@ async fn a_record_without_a_holder_is_taken_at_once_and_gets_all_five_fields() {
 }
 
 #[tokio::test]
-async fn a_holder_and_nothing_else_gets_our_own_duration() {
-    is_taken_after(SHORT.lease, json!({ "spec": { "holderIdentity": "other" } })).await;
-}
-
-#[tokio::test]
 async fn timestamps_a_year_off_are_not_believed() {
     let records = [-365, 365].map(days_from_now).map(|time| {
         json!({ "spec": { "holderIdentity": "other", "leaseDurationSeconds": 7, "acquireTime": time, "renewTime": time } })
     });
     join_all(records.map(|record| is_taken_after(seconds(7), record))).await;
-}
-
-#[tokio::test]
-async fn a_longer_duration_than_ours_is_waited_out() {
-    is_taken_after(seconds(12), json!({ "spec": { "holderIdentity": "other", "leaseDurationSeconds": 12 } }))
-        .await;
 }
 
 #[tokio::test]

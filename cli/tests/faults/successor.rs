@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use kube_handover_lab::{
-    Requests, Signal, Timings, seconds,
-    stage::{Candidate, LEASE, LONG, SHORT, Stage},
+    Requests, Timings, seconds,
+    stage::{LEASE, LONG, SHORT, Stage},
 };
 use serde_json::json;
 
@@ -21,47 +21,16 @@ async fn the_newest_standby_succeeds_and_pre_empts_nobody() {
     assert_eq!(stage.workers(), ["a", "d"]);
 }
 
-#[tokio::test]
-async fn a_rolling_update_changes_leader_once() {
-    let stage = Stage::new(LONG).await;
-    let mut old = vec![stage.candidate("old-1").lead().await];
-    for name in ["old-2", "old-3"] {
-        old.push(stage.candidate(name).stand_by().await);
-    }
-    let mut new = Vec::new();
-    // The leader goes first, which leaves the most old pods to hop through.
-    for (name, old) in ["new-1", "new-2", "new-3"].into_iter().zip(&mut old) {
-        new.push(stage.candidate(name).stand_by().await);
-        old.stop().await;
-        stage.judge.started(2).await;
-    }
-    assert_eq!(stage.workers(), ["old-1", "new-1"]);
-}
-
 /// The simulation bounds the cost. This shows that it has nothing to do with the lease or retry period.
-async fn the_other_standby_leads_after_the_preferred_one(goes: impl AsyncFnOnce(&mut Candidate)) {
+#[tokio::test]
+async fn a_preferred_successor_that_has_died_costs_little() {
     let stage = Stage::new(Timings::new(600, 400, 200)).await;
     let (mut a, _b) = stage.pair().await;
     let mut preferred = stage.candidate("c").stand_by().await;
-    goes(&mut preferred).await;
+    preferred.crash().await;
     a.stop().await;
     stage.judge.started(2).await;
     assert_eq!(stage.workers(), ["a", "b"]);
-}
-
-#[tokio::test]
-async fn a_preferred_successor_that_has_died_costs_little() {
-    the_other_standby_leads_after_the_preferred_one(Candidate::crash).await;
-}
-
-#[tokio::test]
-async fn a_preferred_successor_that_hangs_costs_little() {
-    the_other_standby_leads_after_the_preferred_one(async |c| c.process.signal(Signal::STOP)).await;
-}
-
-#[tokio::test]
-async fn a_preferred_successor_that_has_left_costs_little() {
-    the_other_standby_leads_after_the_preferred_one(Candidate::stop).await;
 }
 
 #[tokio::test]

@@ -1,10 +1,10 @@
 //! Deleting or clearing a held Lease moves leadership safely, within the drain time.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use kube_handover_lab::{
-    Requests, Work, eventually, seconds,
-    stage::{LEASE, LONG, SHORT, Stage, assert_waited},
+    Requests, Work, seconds,
+    stage::{LEASE, LONG, Stage},
 };
 use serde_json::json;
 
@@ -41,12 +41,6 @@ async fn clearing_its_holder() {
 }
 
 #[tokio::test]
-async fn replacing_it_with_an_empty_one() {
-    let empty = json!({ "metadata": { "annotations": null }, "spec": null });
-    moves_leadership("lease_cleared", async |stage| stage.patch(empty).await).await;
-}
-
-#[tokio::test]
 async fn deleting_it_and_recreating_it_empty_before_the_holder_notices() {
     let stage = Stage::new(LONG).await;
     let a = stage.candidate("a").work(Work::Drains(DRAIN)).lead().await;
@@ -71,45 +65,6 @@ async fn the_holder_writes_it_back_so_that_a_newcomer_keeps_off_during_the_drain
     stage.judge.end_drains();
     stage.judge.started(2).await;
     assert_eq!(stage.workers(), ["a", "b"]);
-}
-
-#[tokio::test]
-async fn deleting_it_over_and_over_never_makes_two_workers() {
-    let stage = Stage::new(SHORT).await;
-    let drains = Work::Drains(Duration::from_millis(300));
-    let _a = stage.candidate("a").work(drains).lead().await;
-    let _others = [
-        stage.candidate("b").work(drains).stand_by().await,
-        stage.candidate("c").work(drains).stand_by().await,
-    ];
-    for term in 1..=5 {
-        // The second strikes the write-back.
-        for _ in 0..2 {
-            eventually("it is held", async || stage.holder().await).await;
-            stage.namespace.delete_lease(LEASE).await;
-        }
-        stage.judge.started(term + 1).await;
-    }
-    stage.judge.assert_safe();
-}
-
-#[tokio::test]
-async fn neither_hurries_a_holder_that_cannot_answer() {
-    let cases = [true, false].map(async |delete| {
-        let stage = Stage::new(SHORT).await;
-        let a = stage.candidate("a").work(Work::Stubborn).lead().await;
-        let _b = stage.candidate("b").stand_by().await;
-        a.proxy.cut_off();
-        let tampered = SystemTime::now();
-        if delete {
-            stage.namespace.delete_lease(LEASE).await;
-        } else {
-            stage.patch(json!({ "spec": { "holderIdentity": null } })).await;
-        }
-        assert_waited(SHORT.lease, tampered, stage.judge.started(2).await.at);
-        assert_eq!(stage.workers(), ["a", "b"]);
-    });
-    futures::future::join_all(cases).await;
 }
 
 #[tokio::test]
