@@ -11,8 +11,11 @@ pub use crate::{
         pod::name_in_token,
     },
     error::with_causes,
-    names::{LeaseName, is_domain, is_service_name, pod_addresses, pod_name},
-    replica::probes::{Get, Miss, printable, without_secrets},
+    names::{LeaseName, check_text, is_domain, is_service_name, pod_addresses, pod_name},
+    replica::{
+        probes::{Get, Miss, printable, without_secrets},
+        signals::SAME_SIGTERM_WITHIN,
+    },
 };
 
 /// The client of the preStop socket.

@@ -72,7 +72,8 @@ fn is_label(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
 }
 
-pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), ConfigError> {
+/// The rule for an identity or a revision.
+pub fn check_text(what: &'static str, text: &str) -> Result<(), ConfigError> {
     if text.is_empty() || text.len() > LONGEST_NAME || text.chars().any(char::is_control) {
         return Err(ConfigError(Invalid::Text(what, text.to_owned())));
     }

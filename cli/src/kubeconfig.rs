@@ -56,7 +56,7 @@ impl Kubeconfig {
 }
 
 fn parse(bytes: &[u8]) -> anyhow::Result<File> {
-    let corrected = str::from_utf8(bytes).ok().map(crate::lenient_yaml::Corrected::in_full);
+    let corrected = str::from_utf8(bytes).ok().map(crate::yaml::lenient::Corrected::in_full);
     let mut bytes = corrected.as_ref().map_or(bytes, |it| it.text.as_bytes());
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,

@@ -20,7 +20,6 @@ mod inject;
 mod install;
 mod kubeconfig;
 mod lease_name;
-mod lenient_yaml;
 mod logging;
 mod plugin_completion;
 #[cfg(target_os = "linux")]
@@ -34,12 +33,14 @@ mod run;
 mod secrets;
 mod status;
 mod step_down;
+mod stop_signal;
 mod text;
 mod variables;
 mod version;
 mod wait;
 #[cfg(target_os = "linux")]
 mod witness;
+mod yaml;
 
 use std::{process::ExitCode, time::Duration};
 

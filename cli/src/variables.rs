@@ -77,13 +77,14 @@ fn is_set(variable: &str) -> bool {
 
 /// `None` also for a flag that has a variable in every command, which is inherited.
 fn variable(flag: &Arg) -> Option<String> {
-    // `_IDENTITY` and `_TOKEN` are what `run` tells its COMMAND.
-    let name = match flag.get_long().filter(|_| flag.get_env().is_none())? {
-        "identity" => "identity-name",
-        "token" => return None,
-        name => name,
-    };
-    Some(format!("KUBE_HANDOVER_{}", name.to_uppercase().replace('-', "_")))
+    flag.get_long().filter(|_| flag.get_env().is_none()).map(name_for)
+}
+
+/// The variable that stands for a wrapper's flag.
+pub fn name_for(flag: &str) -> String {
+    // `KUBE_HANDOVER_IDENTITY` is what `run` tells its COMMAND.
+    let name = if flag == "identity" { "identity-name" } else { flag };
+    format!("KUBE_HANDOVER_{}", name.to_uppercase().replace('-', "_"))
 }
 
 fn with_variable(mut flag: Arg, is_set: fn(&str) -> bool) -> Arg {

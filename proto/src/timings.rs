@@ -14,6 +14,13 @@ const LONGEST_LEASE: Duration = Duration::from_secs(i32::MAX as u64);
 /// The default release timeout. It is short enough for the process to be gone within five seconds of its work.
 pub const TIME_TO_RELEASE: Duration = Duration::from_millis(4500);
 
+/// How long after the end of the work a release is tried, if it has waited in our own queue for `queued`.
+///
+/// Once the Lease has expired a release gains nothing. That cuts only the time beyond [`TIME_TO_RELEASE`].
+pub(crate) fn time_to_release(timeout: Duration, queued: Duration, lease_duration: Duration) -> Duration {
+    queued.saturating_add(timeout).min(lease_duration).max(timeout.min(TIME_TO_RELEASE))
+}
+
 /// Timings as the user gave them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Timings {

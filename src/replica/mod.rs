@@ -6,7 +6,7 @@ pub(crate) mod metrics;
 #[cfg(target_os = "linux")]
 pub(crate) mod prestop;
 pub(crate) mod probes;
-mod signals;
+pub(crate) mod signals;
 mod start;
 
 use std::sync::{Arc, Mutex};

@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use crate::{Reason, runtime::Shutdown};
 
 /// An init process and the runtime can each deliver the same SIGTERM. A second Ctrl-C is always meant.
-const SAME_SIGTERM_WITHIN: Duration = Duration::from_secs(1);
+pub const SAME_SIGTERM_WITHIN: Duration = Duration::from_secs(1);
 
 /// Installs the handlers at once, on the current runtime, and returns what acts on them.
 pub(super) fn listen(shutdown: Arc<Shutdown>) -> io::Result<impl Future<Output = ()>> {

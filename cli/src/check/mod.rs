@@ -71,11 +71,13 @@ pub enum Mode {
 }
 
 impl Mode {
-    fn permissions(self) -> &'static [Permission] {
-        match self {
+    fn permissions(self, lease: &str) -> Vec<Narrowed> {
+        let all: &[Permission] = match self {
             Self::Run => &PERMISSIONS,
             Self::ReleaseAfter => &TO_RELEASE,
-        }
+        };
+        // RBAC cannot narrow a create to a name.
+        all.iter().map(|it| (it, Vec::from_iter((it.verb != "create").then(|| lease.to_owned())))).collect()
     }
 
     /// One for each mode, since applying a Role replaces its rules.
@@ -87,12 +89,13 @@ impl Mode {
     }
 }
 
+/// A permission, with the names of the objects that it is narrowed to.
+type Narrowed = (&'static Permission, Vec<String>);
+
 /// The rules of a Role that passes the check.
 pub fn rules(lease: &str, mode: Mode, service: Option<&str>) -> Value {
-    let for_lease =
-        mode.permissions().iter().map(|it| (it, Vec::from_iter(it.name(lease).map(str::to_owned))));
-    let all = Vec::from_iter(for_lease.chain(service.into_iter().flat_map(service::permissions)));
-    let rule = |same: &[(&Permission, Vec<String>)]| {
+    let all = [mode.permissions(lease), service.map(service::permissions).unwrap_or_default()].concat();
+    let rule = |same: &[Narrowed]| {
         let ((first, names), verbs) = (&same[0], Vec::from_iter(same.iter().map(|(it, _)| it.verb)));
         let mut rule = json!({ "apiGroups": [first.group], "resources": [first.resource], "verbs": verbs });
         if !names.is_empty() {
@@ -101,19 +104,6 @@ pub fn rules(lease: &str, mode: Mode, service: Option<&str>) -> Value {
         rule
     };
     all.chunk_by(|a, b| (a.0.resource, &a.1) == (b.0.resource, &b.1)).map(rule).collect()
-}
-
-impl Permission {
-    /// RBAC cannot narrow a create to a name.
-    fn name<'a>(&self, lease: &'a str) -> Option<&'a str> {
-        (self.verb != "create").then_some(lease)
-    }
-
-    fn rule(&self, lease: &str) -> String {
-        let Self { verb, group, resource, .. } = self;
-        let names = self.name(lease).map(|name| format!(" resourceNames: [{name:?}],")).unwrap_or_default();
-        format!("\n  - {{ apiGroups: [{group:?}], resources: [{resource}],{names} verbs: [{verb}] }}")
-    }
 }
 
 async fn may(leases: &Leases, permission: &Permission, name: Option<&str>) -> anyhow::Result<bool> {
@@ -129,6 +119,49 @@ async fn may(leases: &Leases, permission: &Permission, name: Option<&str>) -> an
     answer["status"]["allowed"].as_bool().context("the cluster's answer is not an access review")
 }
 
+/// Prints whether each permission is granted, and returns those that are needed and missing.
+async fn review(leases: &Leases, permissions: &[Narrowed]) -> anyhow::Result<Vec<&'static Permission>> {
+    let (mut rows, mut missing) = (Vec::new(), Vec::new());
+    for (permission, names) in permissions {
+        let mut is_granted = may(leases, permission, names.first().map(String::as_str)).await?;
+        for name in names.iter().skip(1) {
+            is_granted &= may(leases, permission, Some(name)).await?;
+        }
+        let state = match is_granted {
+            true => "granted",
+            false if permission.needed => {
+                missing.push(*permission);
+                "MISSING"
+            }
+            false => "optional, not granted",
+        };
+        // As comments, so that all of the output can go to `kubectl apply`.
+        let Permission { verb, resource, purpose, .. } = permission;
+        rows.push([format!("# {verb} {resource}"), state.into(), purpose.to_string()]);
+    }
+    text::print_table(rows).map(|()| missing)
+}
+
+/// Prints a Role with all of the permissions, since applying one replaces its rules. Returns what to do with it.
+fn print_role(
+    role: &str,
+    namespace: &str,
+    permissions: &[Narrowed],
+    user: Option<&str>,
+) -> anyhow::Result<&'static str> {
+    let rules =
+        String::from_iter(permissions.iter().map(|(Permission { verb, group, resource, .. }, names)| {
+            let names = if names.is_empty() { String::new() } else { format!(" resourceNames: {names:?},") };
+            format!("\n  - {{ apiGroups: [{group:?}], resources: [{resource}],{names} verbs: [{verb}] }}")
+        }));
+    text::print(&format!("{}\nrules:{rules}", head("Role", role, namespace)))?;
+    let Some(user) = user.filter(|user| !user.is_empty()) else {
+        return Ok("apply the Role above, and bind it to the candidate's account");
+    };
+    text::print(&binding(role, namespace, user))?;
+    Ok("apply the Role and the RoleBinding above")
+}
+
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     let asker = cluster.as_oneself().leases(Some(&args.name))?;
     let impersonated = cluster.config()?.auth_info.impersonate.is_some_and(|user| !user.is_empty());
@@ -140,44 +173,22 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     };
 
     let mode = if args.release_after { Mode::ReleaseAfter } else { Mode::Run };
-    let (mut rows, mut missing) = (Vec::new(), Vec::new());
-    for permission in mode.permissions() {
-        let state = match may(&leases, permission, permission.name(&args.name)).await? {
-            true => "granted",
-            false if permission.needed => {
-                missing.push(permission);
-                "MISSING"
-            }
-            false => "optional, not granted",
-        };
-        // As comments, so that all of the output can go to `kubectl apply`.
-        rows.push([
-            format!("# {} {}", permission.verb, permission.resource),
-            state.into(),
-            permission.purpose.into(),
-        ]);
+    let permissions = mode.permissions(&args.name);
+    let missing = review(&leases, &permissions).await?;
+    if !missing.is_empty() {
+        let remedy =
+            print_role(&mode.role(&args.name), leases.namespace(), &permissions, cluster.as_user.as_deref())?;
+        let verbs = Vec::from_iter(missing.iter().map(|permission| permission.verb));
+        bail!("missing on leases: {}; {remedy}", verbs.join(", "));
     }
-    text::print_table(rows)?;
-    if missing.is_empty() {
-        if let Some(missing) = missing_for_service {
-            bail!(missing);
-        }
-        if let Some(service) = &args.service {
-            reach::check(&leases, &asker, service).await?;
-        }
-        fence::check(&leases, &asker, &args.name, impersonated).await?;
-        return Ok(ExitCode::SUCCESS);
+    if let Some(missing) = missing_for_service {
+        bail!(missing);
     }
-    let (namespace, role) = (leases.namespace(), mode.role(&args.name));
-    // All of them, since applying a Role replaces its rules.
-    let rules: String = mode.permissions().iter().map(|permission| permission.rule(&args.name)).collect();
-    text::print(&format!("{}\nrules:{rules}", head("Role", &role, namespace)))?;
-    let verbs = missing.iter().map(|permission| permission.verb).collect::<Vec<_>>().join(", ");
-    let Some(user) = cluster.as_user.clone().filter(|user| !user.is_empty()) else {
-        bail!("missing on leases: {verbs}; apply the Role above, and bind it to the candidate's account")
-    };
-    text::print(&binding(&role, namespace, &user))?;
-    bail!("missing on leases: {verbs}; apply the Role and the RoleBinding above")
+    if let Some(service) = &args.service {
+        reach::check(&leases, &asker, service).await?;
+    }
+    fence::check(&leases, &asker, &args.name, impersonated).await?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn head(kind: &str, name: &str, namespace: &str) -> String {

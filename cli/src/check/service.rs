@@ -4,7 +4,7 @@ use anyhow::ensure;
 use kube_handover::internals::{Leases, is_service_name};
 use kube_handover_proto::route::Family;
 
-use super::{Permission, binding, head, may};
+use super::{Narrowed, Permission, print_role, review};
 use crate::text;
 
 const fn on_slices(verb: &'static str, needed: bool, purpose: &'static str) -> Permission {
@@ -34,47 +34,27 @@ pub fn name(text: &str) -> anyhow::Result<String> {
     Ok(text.to_owned())
 }
 
-/// Each with the names that it can be narrowed to. The slice is made by an apply, so even its create can be.
-pub(super) fn permissions(service: &str) -> impl Iterator<Item = (&'static Permission, Vec<String>)> {
-    PERMISSIONS.iter().map(move |permission| match permission.resource {
+/// The slice is made by an apply, so even its create can be narrowed to its name.
+pub(super) fn permissions(service: &str) -> Vec<Narrowed> {
+    let narrowed = PERMISSIONS.iter().map(|permission| match permission.resource {
         "services" => (permission, vec![service.to_owned()]),
         "endpointslices" if permission.verb != "list" => {
             (permission, Family::BOTH.map(|family| family.slice_of(service)).into())
         }
         _ => (permission, Vec::new()),
-    })
+    });
+    narrowed.collect()
 }
 
 /// Returns what is missing, once it has printed the Role that grants it.
 pub async fn check(leases: &Leases, service: &str, user: Option<&str>) -> anyhow::Result<Option<String>> {
-    let (mut rows, mut missing, mut rules) = (Vec::new(), Vec::new(), String::new());
-    for (permission, names) in permissions(service) {
-        let Permission { verb, group, resource, needed, purpose } = permission;
-        let mut granted = may(leases, permission, names.first().map(String::as_str)).await?;
-        for name in names.iter().skip(1) {
-            granted &= may(leases, permission, Some(name)).await?;
-        }
-        let state = match (granted, needed) {
-            (true, _) => "granted",
-            (false, true) => "MISSING",
-            (false, false) => "optional, not granted",
-        };
-        missing.extend((*needed && !granted).then(|| format!("{verb} {resource}")));
-        rows.push([format!("# {verb} {resource}"), state.into(), purpose.to_string()]);
-        let names = if names.is_empty() { String::new() } else { format!(" resourceNames: {names:?},") };
-        rules +=
-            &format!("\n  - {{ apiGroups: [{group:?}], resources: [{resource}],{names} verbs: [{verb}] }}");
-    }
-    text::print_table(rows)?;
+    let permissions = permissions(service);
+    let missing = review(leases, &permissions).await?;
     if missing.is_empty() {
         return Ok(None);
     }
-    let (namespace, role) = (leases.namespace(), format!("{service}-service"));
-    text::print(&format!("{}\nrules:{rules}", head("Role", &role, namespace)))?;
-    let remedy = match user.filter(|user| !user.is_empty()) {
-        Some(user) => text::print(&binding(&role, namespace, user)).map(|()| " and the RoleBinding above")?,
-        None => " above, and bind it to the candidate's account",
-    };
+    let remedy = print_role(&format!("{service}-service"), leases.namespace(), &permissions, user)?;
     text::print("---")?;
-    Ok(Some(format!("missing for the Service: {}; apply the Role{remedy}", missing.join(", "))))
+    let missing = Vec::from_iter(missing.iter().map(|it| format!("{} {}", it.verb, it.resource)));
+    Ok(Some(format!("missing for the Service: {}; {remedy}", missing.join(", "))))
 }

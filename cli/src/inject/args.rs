@@ -7,7 +7,10 @@ use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 use kube_handover::internals::LeaseName;
 use serde::Serialize;
 
-use crate::check::{Mode, service_name};
+use crate::{
+    check::{Mode, service_name},
+    stop_signal::StopSignal,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -223,14 +226,9 @@ fn holder(text: &str) -> anyhow::Result<String> {
     Ok(text.into())
 }
 
-/// By name, since the numbers are the node's and not this machine's.
+/// The signal's name, however it was written.
 pub fn stop_signal(text: &str) -> anyhow::Result<String> {
-    const NAMES: [&str; 9] = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "WINCH", "PWR"];
-    let text = text.to_ascii_uppercase();
-    let name = text.strip_prefix("SIG").unwrap_or(&text);
-    let is_known = NAMES.contains(&name) || (0..=30).any(|n| name == format!("RTMIN+{n}"));
-    ensure!(is_known, "a stop signal is one of {} and RTMIN+n", NAMES.join(", "));
-    Ok(name.into())
+    Ok(text.parse::<StopSignal>()?.to_string())
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -243,8 +241,7 @@ mod tests {
     fn it_takes_every_flag_of_the_wrappers_but_those_that_the_pod_supplies() {
         let root = crate::Cli::command();
         let flags = |name| -> BTreeSet<_> {
-            let visible = root.find_subcommand(name).unwrap().get_arguments().filter(|it| !it.is_hide_set());
-            visible.filter_map(clap::Arg::get_long).collect()
+            root.find_subcommand(name).unwrap().get_arguments().filter_map(clap::Arg::get_long).collect()
         };
         for wrapper in ["run", "release-after"] {
             let missing = &flags(wrapper) - &flags("inject");

@@ -9,8 +9,8 @@ use tracing::warn;
 use super::{
     environment::{Environment, Variable},
     json::{fields, items},
-    yaml::{self, Stream},
 };
+use crate::yaml::{self, Stream};
 
 /// A setting's name has one of these words if it is about an election.
 const TOPICS: [&str; 5] = ["lease", "elect", "election", "leader", "lock"];

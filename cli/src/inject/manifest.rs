@@ -2,10 +2,8 @@
 
 use serde_json::Value;
 
-use super::{
-    json::{fields, given, items},
-    yaml::Stream,
-};
+use super::json::{fields, given, items};
+use crate::yaml::Stream;
 
 pub struct Manifest(Stream);
 

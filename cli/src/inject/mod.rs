@@ -19,7 +19,6 @@ mod suitability;
 mod workload;
 mod wrap;
 mod wrapper;
-mod yaml;
 
 use std::{
     fs::File,
@@ -36,7 +35,7 @@ use self::{
     manifest::{Change, Manifest},
     workload::Workload,
 };
-use crate::{cluster, text};
+use crate::{cluster, text, yaml};
 
 const LARGEST_INPUT: u64 = 32 << 20;
 

@@ -13,13 +13,11 @@ use super::{
     expansion::literal,
     json::{fields, items},
     pod::Pod,
-    yaml,
 };
-use crate::check::Mode;
+use crate::{check::Mode, variables, yaml};
 
 pub const FOLDER: &str = "/handover";
 const BINARY: &str = "/handover/kube-handover";
-const LONGEST_REVISION: usize = 253;
 
 pub struct Wrapper {
     subcommand: String,
@@ -106,12 +104,15 @@ impl Wrapper {
 
     /// From a flag or a variable, whether or not the value is known.
     pub fn has(&self, name: &str) -> bool {
-        self.flag(name).is_some() || self.environment.get(&variable(name)).is_some()
+        self.flag(name).is_some() || self.environment.get(&variables::name_for(name)).is_some()
     }
 
     /// From a flag or a variable, with what is known filled in.
     pub fn setting(&self, name: &str) -> Option<String> {
-        Some(self.environment.expand(self.flag(name).or_else(|| self.environment.text(&variable(name)))?))
+        Some(
+            self.environment
+                .expand(self.flag(name).or_else(|| self.environment.text(&variables::name_for(name)))?),
+        )
     }
 
     pub fn duration(&self, name: &str) -> Option<Duration> {
@@ -197,12 +198,9 @@ impl Wrapper {
         for name in ["start-timeout", "health-timeout"] {
             ensure!(self.duration(name) != Some(Duration::ZERO), "--{name} must be above 0s");
         }
-        let is_a_revision =
-            |text: &str| (1..=LONGEST_REVISION).contains(&text.len()) && !text.contains(char::is_control);
-        ensure!(
-            self.setting("revision").as_deref().is_none_or(is_a_revision),
-            "--revision must have 1 to {LONGEST_REVISION} bytes, and no control character"
-        );
+        self.setting("revision")
+            .iter()
+            .try_for_each(|revision| internals::check_text("revision", revision))?;
         let expanded = self.flags.iter().map(|flag| self.environment.expand(flag));
         let known = Vec::from_iter(expanded.filter(|flag| !flag.contains("$(")));
         for name in ["ready-url", "health-url"] {
@@ -224,10 +222,10 @@ impl Wrapper {
             error::{ContextKind, ErrorKind},
         };
         let words = [BINARY, &self.subcommand].into_iter().chain(known.iter().map(String::as_str));
-        let parser = crate::variables::read_by(crate::Cli::command());
+        let parser = variables::read_by(crate::Cli::command());
         let Err(error) = parser.try_get_matches_from(words.chain(["--", "program"])) else { return Ok(()) };
         let is_all_known = known.len() == self.flags.len()
-            && !self.environment.variables.keys().any(|name| crate::variables::is_setting(name.as_ref()));
+            && !self.environment.variables.keys().any(|name| variables::is_setting(name.as_ref()));
         // Not clap's whole message, which has the value, and so perhaps a password.
         let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
         match (error.kind(), error.source()) {
@@ -248,10 +246,6 @@ fn command(pod: &Pod) -> anyhow::Result<Vec<String>> {
 fn value<'a>(flag: &'a str, name: &str) -> Option<&'a str> {
     let (own, value) = flag.strip_prefix("--")?.split_once('=').unwrap_or((&flag[2..], "true"));
     (own == name).then_some(value)
-}
-
-fn variable(flag: &str) -> String {
-    format!("KUBE_HANDOVER_{}", flag.to_uppercase().replace('-', "_"))
 }
 
 /// Turns `--name value` into `--name=value`.

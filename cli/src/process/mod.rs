@@ -22,8 +22,10 @@ use std::{
 use anyhow::Context;
 pub use family::Family;
 use rustix::process::Pid;
-pub use signals::{Event, Received, Signals, StopSignal};
+pub use signals::{Event, Received, Signals};
 pub use sys::tie_to_parent;
+
+use crate::stop_signal::StopSignal;
 
 /// What a keeper is started from.
 const THIS_BINARY: &str = "/proc/self/exe";

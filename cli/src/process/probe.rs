@@ -20,7 +20,8 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{CommandLine, Event, Family, Signals, StopSignal, THIS_BINARY};
+use super::{CommandLine, Event, Family, Signals, THIS_BINARY};
+use crate::stop_signal::StopSignal;
 
 /// The name under which this binary is a keeper.
 pub const KEEPER: &str = "kube-handover-probe";

@@ -1,13 +1,9 @@
 //! The signals that a wrapper answers or passes on.
 
-use std::{
-    fmt, io,
-    os::unix::net,
-    str::FromStr,
-    time::{Duration, Instant},
-};
+use std::{io, os::unix::net, time::Instant};
 
-use libc::{SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPWR, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use kube_handover::internals::SAME_SIGTERM_WITHIN;
+use libc::{SIGCHLD, SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::{
     backend::{Pending, SignalDelivery},
     exfiltrator::WithRawSiginfo,
@@ -15,63 +11,7 @@ use signal_hook::iterator::{
 use tokio::net::UnixStream;
 
 use super::sys;
-
-/// Runtimes and inits deliver one request twice. Within this time it is still the same request.
-const MOMENT: Duration = Duration::from_secs(1);
-/// `RTMIN` as container runtimes count it, whatever our C library reserves.
-const RTMIN: i32 = 34;
-/// With the real-time signals, these are the ones that an image may name as its `STOPSIGNAL`.
-const NAMES: [(&str, i32); 9] = [
-    ("TERM", SIGTERM),
-    ("INT", SIGINT),
-    ("HUP", SIGHUP),
-    ("QUIT", SIGQUIT),
-    ("USR1", SIGUSR1),
-    ("USR2", SIGUSR2),
-    ("ALRM", SIGALRM),
-    ("WINCH", SIGWINCH),
-    ("PWR", SIGPWR),
-];
-
-/// A signal by which a program can be asked to stop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StopSignal(i32);
-
-impl StopSignal {
-    pub const TERM: Self = Self(SIGTERM);
-
-    pub fn number(self) -> i32 {
-        self.0
-    }
-
-    fn all() -> impl Iterator<Item = Self> {
-        NAMES.into_iter().map(|(_, number)| number).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).map(Self)
-    }
-}
-
-impl FromStr for StopSignal {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.to_ascii_uppercase();
-        let name = text.strip_prefix("SIG").unwrap_or(&text);
-        Self::all().find(|signal| signal.to_string() == name || signal.0.to_string() == name).ok_or_else(
-            || {
-                let names = NAMES.map(|(name, _)| name).join(", ");
-                format!("a stop signal is one of {names} and RTMIN+n, or the number of one")
-            },
-        )
-    }
-}
-
-impl fmt::Display for StopSignal {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match NAMES.iter().find(|(_, number)| *number == self.0) {
-            Some((name, _)) => formatter.write_str(name),
-            None => write!(formatter, "RTMIN+{}", self.0 - RTMIN),
-        }
-    }
-}
+use crate::stop_signal::StopSignal;
 
 /// A signal as it arrived.
 #[derive(Clone, Copy)]
@@ -83,7 +23,7 @@ pub struct Received {
 
 impl From<StopSignal> for Received {
     fn from(signal: StopSignal) -> Self {
-        Self { number: signal.0, from_terminal: false }
+        Self { number: signal.number(), from_terminal: false }
     }
 }
 
@@ -95,7 +35,7 @@ impl Received {
 
     /// Itself, if a container runtime may have meant it as the request to stop.
     pub fn as_stop_signal(self) -> Option<StopSignal> {
-        StopSignal::all().find(|signal| signal.0 == self.number && !self.from_terminal)
+        StopSignal::all().find(|signal| signal.number() == self.number && !self.from_terminal)
     }
 }
 
@@ -124,7 +64,7 @@ impl Signals {
         let others = StopSignal::all().map(StopSignal::number).chain([SIGCONT]);
         // What nohup ignores for us stays ignored for COMMAND.
         let others = others.filter(|&number| !sys::is_ignored(number));
-        let numbers = [SIGTERM, SIGINT, SIGCHLD, stop.0].into_iter().chain(others);
+        let numbers = [SIGTERM, SIGINT, SIGCHLD, stop.number()].into_iter().chain(others);
         let (read, write) = net::UnixStream::pair()?;
         read.set_nonblocking(true)?;
         let mut delivery =
@@ -153,30 +93,16 @@ impl Signals {
     fn event(&mut self, signal: Received) -> Option<Event> {
         match signal.number {
             SIGCHLD => return Some(Event::ChildChanged),
-            number if ![SIGTERM, SIGINT, self.stop.0].contains(&number) => return Some(Event::Other(signal)),
+            number if ![SIGTERM, SIGINT, self.stop.number()].contains(&number) => {
+                return Some(Event::Other(signal));
+            }
             _ => {}
         }
-        let from_a_person = signal.number == SIGINT && (signal.from_terminal || self.stop.0 != SIGINT);
-        if !from_a_person && self.last_stop.is_some_and(|last| last.elapsed() < MOMENT) {
+        let from_a_person = signal.number == SIGINT && (signal.from_terminal || self.stop.number() != SIGINT);
+        if !from_a_person && self.last_stop.is_some_and(|last| last.elapsed() < SAME_SIGTERM_WITHIN) {
             return None;
         }
         let earlier = self.last_stop.replace(Instant::now());
         Some(if earlier.is_some() { Event::Hurry(signal) } else { Event::Stop(signal) })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stop_signal_is_written_as_in_a_dockerfile() {
-        for (text, number) in [("QUIT", 3), ("SIGQUIT", 3), ("sigwinch", 28), ("10", 10), ("SIGRTMIN+3", 37)]
-        {
-            assert_eq!(text.parse(), Ok(StopSignal(number)), "{text}");
-        }
-        for text in ["", "SIG", "KILL", "9", "STOP", "CHLD", "SEGV", "0", "-3", "RTMIN+99"] {
-            assert!(text.parse::<StopSignal>().is_err(), "{text}");
-        }
     }
 }

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::Value;
 
 use super::Report;
-use crate::{duration, text};
+use crate::{duration, text, yaml};
 
 #[derive(Clone, Copy, clap::Args)]
 #[group(id = "format")]
@@ -81,31 +80,9 @@ impl Format {
 
     pub fn print_data(self, data: &impl Serialize) -> anyhow::Result<()> {
         match self.output {
-            Output::Yaml => text::print(&yaml(&serde_json::to_value(data)?).join("\n")),
+            Output::Yaml => text::print(&yaml::block(&serde_json::to_value(data)?)),
             _ => text::print(&text::escape(&serde_json::to_string(data)?)),
         }
-    }
-}
-
-/// Lines in block style. Each scalar is JSON, which no reader takes for anything else, with a terminal's escapes
-/// spelled out as a library would not. The keys are ours.
-fn yaml(value: &Value) -> Vec<String> {
-    let nested = |value: &Value| value.as_array().is_some_and(|items| !items.is_empty()) || value.is_object();
-    let item = |item| {
-        let marks = std::iter::once("- ").chain(std::iter::repeat("  "));
-        marks.zip(yaml(item)).map(|(mark, line)| format!("{mark}{line}"))
-    };
-    let field = |(key, value): (&String, &Value)| match nested(value) {
-        true => [format!("{key}:")]
-            .into_iter()
-            .chain(yaml(value).iter().map(|line| format!("  {line}")))
-            .collect(),
-        false => vec![format!("{key}: {}", yaml(value).concat())],
-    };
-    match value {
-        Value::Array(items) if !items.is_empty() => items.iter().flat_map(item).collect(),
-        Value::Object(fields) => fields.iter().flat_map(field).collect(),
-        scalar => vec![text::escape(&scalar.to_string())],
     }
 }
 

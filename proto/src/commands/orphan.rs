@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::OwnName;
-use crate::{Identity, Mark, MarkState, Record, TIME_TO_RELEASE, WallTime};
+use crate::{Identity, Mark, MarkState, Record, WallTime, timings::time_to_release};
 
 /// A program that elects by itself, and that has exited together with all its descendants.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ impl Program {
     pub fn time_to_release(timeout: Duration, last_seen: Option<&Record>) -> Duration {
         // A free Lease says nothing about the duration that the program will have written.
         let expiry = last_seen.filter(|record| record.holder().is_some()).and_then(Record::duration);
-        expiry.map_or(timeout, |expiry| timeout.min(expiry.max(TIME_TO_RELEASE)))
+        time_to_release(timeout, Duration::ZERO, expiry.unwrap_or(Duration::MAX))
     }
 
     /// The write that releases `record` for the program.

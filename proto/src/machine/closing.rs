@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::{Machine, candidacy::LastTerm, phase::Phase, step::Step};
-use crate::{Action, Ending, Instant, Notice, Outcome, Reason, Record, TIME_TO_RELEASE, Tenure, Timings};
+use crate::{
+    Action, Ending, Instant, Notice, Outcome, Reason, Record, TIME_TO_RELEASE, Tenure, Timings,
+    timings::time_to_release,
+};
 
 /// A release that somebody is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,11 +35,9 @@ impl Closing {
     }
 
     pub fn until(&self, timings: &Timings) -> Instant {
-        let least = timings.release_timeout.min(TIME_TO_RELEASE);
-        let timeout = if self.hurried { least } else { timings.release_timeout };
-        // By then the Lease has expired, and a release would gain nothing.
-        let pointless_at = self.began + timings.lease_duration;
-        let until = (self.sent + timeout).min(pointless_at).max(self.began + least);
+        let timeout = timings.release_timeout.min(if self.hurried { TIME_TO_RELEASE } else { Duration::MAX });
+        let until =
+            self.began + time_to_release(timeout, self.sent.since(self.began), timings.lease_duration);
         self.term.and_then(|ended| ended.give_up_at).map_or(until, |at| at.min(until))
     }
 

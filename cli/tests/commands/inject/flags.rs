@@ -32,15 +32,15 @@ fn what_the_wrapper_would_refuse_is_refused_now() {
         ("--promote=a&&b --demote=c", "sh -c"),
         ("--once", "no Job or CronJob"),
         ("--wait-timeout=0", "no Job or CronJob"),
-        ("--revision=", "--revision must have"),
-        ("--revision=a\u{7}b", "--revision must have"),
+        ("--revision=", "1 to 253 bytes"),
+        ("--revision=a\u{7}b", "1 to 253 bytes"),
         ("--holder=$(POD_NAME)", "cannot be used with"),
         ("--release-after --retry-period=3s", "cannot be used with"),
         ("--release-after --keep-service=a", "cannot be used with"),
     ] {
         refuses(flags, plain(), cause);
     }
-    refuses(&format!("--revision={}", "x".repeat(254)), plain(), "--revision must have");
+    refuses(&format!("--revision={}", "x".repeat(254)), plain(), "1 to 253 bytes");
     let refusal = attempt("--promote=http://admin:secret@localhost/ --demote=a", plain());
     assert!(!String::from_utf8_lossy(&refusal.stderr).contains("secret"));
     assert_refusal(refusal, "--promote");

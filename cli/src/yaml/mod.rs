@@ -1,6 +1,9 @@
-//! Manifests as text that can be changed in place. Writing them anew would lose comments and order, and a
-//! YAML 1.2 library would change what `on` or `0755` mean to kubectl.
+//! YAML as kubectl reads and writes it, and documents whose text can be changed in place.
+//!
+//! Writing a manifest anew would lose its comments and order, and a YAML 1.2 library would change what `on` or `0755`
+//! mean to kubectl. yamlpatch edits in place too, but through a parser in C, and adds to no flow sequence or JSON file.
 
+pub mod lenient;
 mod parse;
 mod splice;
 

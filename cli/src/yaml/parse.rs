@@ -8,7 +8,7 @@ use serde_saphyr::granit_parser::{
     Event, Marker, Parser, ScalarStyle, ScanError, Span, StrInput, StructureStyle, options,
 };
 
-use crate::lenient_yaml::Corrected;
+use super::lenient::Corrected;
 
 const MOST_VALUES: usize = 2_000_000;
 /// Of the copies that anchors and aliases make, by [`weight`].
