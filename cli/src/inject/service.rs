@@ -35,6 +35,10 @@ pub fn settle(
         wrapper.set_all("service", followed.as_deref());
     }
     let services = Service::beside(manifest, workload);
+    let is_in_input = |name: &&String| services.iter().any(|service| service.name == *name);
+    if let Some(name) = consents.keep_service.iter().find(|name| !is_in_input(name)) {
+        bail!("the Service {name} is not in the input; correct that --keep-service, or drop it");
+    }
     let is_unnamed = |service: &&Service| {
         let reaches_standbys = !service.is_leader_only() || earlier.as_deref() == Some(service.name);
         service.selects(workload)

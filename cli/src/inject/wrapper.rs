@@ -14,7 +14,7 @@ use super::{
     json::{fields, items},
     pod::Pod,
 };
-use crate::{check::Mode, variables, yaml};
+use crate::{check::Mode, secrets, variables, yaml};
 
 pub const FOLDER: &str = "/handover";
 const BINARY: &str = "/handover/kube-handover";
@@ -84,9 +84,10 @@ impl Wrapper {
         } else if from_image {
             wrapper.program = entry_point;
         } else if ![&entry_point, &args.entry_point].contains(&&wrapper.program) {
+            // Its arguments may hold a password.
+            let program = secrets::program(wrapper.program.first().map_or("", String::as_str));
             bail!(
-                "the container has the command {:?}, so the image's entry point does not count",
-                wrapper.program
+                "the container has a command that runs {program:?}, so the image's entry point does not count"
             );
         }
         ensure!(
@@ -238,7 +239,9 @@ impl Wrapper {
 }
 
 fn command(pod: &Pod) -> anyhow::Result<Vec<String>> {
+    // Not with serde's error, which quotes a command line that is written as one string.
     let command: Option<_> = serde_json::from_value(pod.container()["command"].clone())
+        .ok()
         .context("the container's command is not a list of strings")?;
     Ok(command.unwrap_or_default())
 }

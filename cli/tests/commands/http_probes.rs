@@ -113,7 +113,7 @@ async fn it_sends_the_kubelets_headers_unless_the_probe_has_its_own() {
     let (namespace, server) = (Namespace::new().await, Server::start());
     let (origin, host) =
         (format!("http://127.0.0.1:{}", server.port), format!("host: 127.0.0.1:{}", server.port));
-    let own = [("user-agent", "mine"), ("Accept", "a/b"), ("Host", "example"), ("X-A", "1"), ("X-A", "2")];
+    let own = [("user-agent", "mine"), ("Accept", "a/b"), ("Host", "example"), ("X-A", "1"), ("X-A", "é")];
     let probes = [
         server.probe("/200/own", &own),
         server.probe("/200/none", &[("Accept", ""), ("User-Agent", "")]),
@@ -132,7 +132,7 @@ async fn it_sends_the_kubelets_headers_unless_the_probe_has_its_own() {
         assert_eq!(server.headers(target).await, expected);
     }
     let expected =
-        ["accept: a/b", "connection: close", "host: example", "user-agent: mine", "x-a: 1", "x-a: 2"];
+        ["accept: a/b", "connection: close", "host: example", "user-agent: mine", "x-a: 1", "x-a: é"];
     assert_eq!(server.headers("/200/own").await, expected);
     assert_eq!(server.headers("/200/none").await, ["connection: close", &host]);
     let referer = format!("referer: {origin}/302?/200/relative");

@@ -211,6 +211,7 @@ async fn a_bad_probe_is_named_before_the_program_starts() {
         (r#"{"httpGet":{"port":1,"scheme":"http"}}"#, "neither HTTP nor HTTPS"),
         (r#"{"httpGet":{"port":1,"httpHeaders":[{"name":"a:"}]}}"#, "the header name"),
         (r#"{"httpGet":{"port":1,"httpHeaders":[{"name":"a","value":"\n"}]}}"#, "control character"),
+        (r#"{"httpGet":{"port":1,"httpHeaders":[{"name":"Host","value":"bücher"}]}}"#, "Host is not ASCII"),
         (r#"{"exec":{"command":[]}}"#, "command is empty"),
         (r#"{"tcpSocket":{"port":1},"periodSeconds":-1}"#, "periodSeconds must be a whole number"),
         (r#"{"tcpSocket":{"port":1},"successThreshold":2}"#, "successThreshold must be 1"),

@@ -1,6 +1,6 @@
 //! No message repeats a credential.
 
-use kube_handover_lab::{Namespace, Process, command, commands::*, free_port};
+use kube_handover_lab::{Namespace, Process, command, commands::*, free_port, inject};
 use serde_json::json;
 
 const SECRET: &str = "hunter2";
@@ -52,6 +52,19 @@ async fn a_refusal_names_the_cause_and_not_the_secret() {
     }
     let stray = exits(2, command(executable()).args(["wait", "a", "http://admin:hunter2@localhost/"])).await;
     assert_says_only(&stray, "unexpected argument");
+}
+
+#[test]
+fn inject_does_not_repeat_a_containers_command() {
+    for (command, cause) in [
+        (json!(["/worker", "--password", SECRET]), "entry point does not count"),
+        (json!(["/worker --password hunter2"]), "entry point does not count"),
+        (json!("/worker --password hunter2"), "not a list of strings"),
+    ] {
+        let refusal = inject::attempt("-- /other", inject::worker(json!({}), json!({ "command": command })));
+        assert!(!String::from_utf8_lossy(&refusal.stderr).contains(SECRET), "{refusal:?}");
+        inject::assert_refusal(refusal, cause);
+    }
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, str::FromStr, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue, header::HOST};
 use kube_handover::internals;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
@@ -120,7 +120,13 @@ impl HttpGet {
                 let start = name.split_inclusive(|c| !is_plain(c)).next().unwrap_or_default();
                 format!("the header name that begins with {start:?} is not letters, digits and '-'")
             })?;
-            let value = value.unwrap_or_default().trim_matches([' ', '\t']).parse();
+            let value = value.unwrap_or_default();
+            // The kubelet sends other headers as UTF-8, and this one in Punycode.
+            ensure!(
+                key != HOST || value.is_ascii(),
+                "the header {name} is not ASCII; give the host's name in Punycode, as in xn--bcher-kva.example"
+            );
+            let value = HeaderValue::from_bytes(value.trim_matches([' ', '\t']).as_bytes());
             headers.try_append(
                 key,
                 value.with_context(|| format!("the header {name} has a control character"))?,

@@ -40,6 +40,13 @@ fn each_that_selects_the_pods_has_to_be_named() {
 }
 
 #[test]
+fn one_that_is_kept_has_to_be_in_the_input() {
+    refuses("--service=web --keep-service=metrcis", bundle(), "metrcis is not in the input");
+    refuses(&format!("{FOLLOW} --keep-service=elsewhere"), bundle(), "elsewhere is not in the input");
+    inject(&format!("{FOLLOW} --keep-service=narrower"), bundle());
+}
+
+#[test]
 fn a_later_run_can_move_the_route_to_another_or_drop_it() {
     let output = inject(FOLLOW, bundle());
     assert_eq!(inject("--keep-service=metrics", &output), output);
