@@ -6,7 +6,7 @@ use std::time::Duration;
 const LONGEST: Duration = Duration::from_nanos(i64::MAX as u64);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Error {
+pub enum InvalidDuration {
     #[error(
         "a duration is one or more numbers, each with a unit (ns, us, ms, s, m, h), such as 2500ms or 3m0s"
     )]
@@ -18,23 +18,23 @@ pub enum Error {
 }
 
 /// The value parser for clap. Give the flag `allow_hyphen_values`, so that `-5s` gets this far.
-pub fn parse(text: &str) -> Result<Duration, Error> {
+pub fn parse(text: &str) -> Result<Duration, InvalidDuration> {
     // kube's parser lets "", "+", "++1s" and "1s0" through.
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let has_unit = unsigned == "0" || unsigned.ends_with(char::is_alphabetic);
     if !has_unit || unsigned.starts_with(['+', '-']) {
-        return Err(Error::Unreadable);
+        return Err(InvalidDuration::Unreadable);
     }
     match text.parse::<kube::core::Duration>() {
-        Ok(duration) if duration.is_negative() => Err(Error::Negative),
+        Ok(duration) if duration.is_negative() => Err(InvalidDuration::Negative),
         Ok(duration) if duration <= LONGEST => Ok(duration.into()),
-        Ok(_) | Err(kube::core::duration::ParseError::Overflow) => Err(Error::TooLong),
-        Err(_) => Err(Error::Unreadable),
+        Ok(_) | Err(kube::core::duration::ParseError::Overflow) => Err(InvalidDuration::TooLong),
+        Err(_) => Err(InvalidDuration::Unreadable),
     }
 }
 
 /// As [`parse`], but a whole number is seconds, as for kubectl's `--request-timeout`.
-pub fn parse_or_seconds(text: &str) -> Result<Duration, Error> {
+pub fn parse_or_seconds(text: &str) -> Result<Duration, InvalidDuration> {
     if text.parse::<i64>().is_ok() { parse(&format!("{text}s")) } else { parse(text) }
 }
 
@@ -70,11 +70,11 @@ mod tests {
         for text in
             ["", "+", "-", "15", "s", "1s0", "++1s", "1d", "1 s", " 1s", "1,5s", "1e3s", "NaNs", "1m-1s"]
         {
-            assert_eq!(parse(text), Err(Error::Unreadable), "{text:?}");
+            assert_eq!(parse(text), Err(InvalidDuration::Unreadable), "{text:?}");
         }
-        assert_eq!(parse("-5s"), Err(Error::Negative));
-        assert_eq!(parse("2562048h"), Err(Error::TooLong));
-        assert_eq!(parse("99999999999999999999999h"), Err(Error::TooLong));
+        assert_eq!(parse("-5s"), Err(InvalidDuration::Negative));
+        assert_eq!(parse("2562048h"), Err(InvalidDuration::TooLong));
+        assert_eq!(parse("99999999999999999999999h"), Err(InvalidDuration::TooLong));
     }
 
     #[test]

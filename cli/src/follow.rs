@@ -22,13 +22,13 @@ const WATCH_SILENCE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(200);
 
 /// For how long a command tries again while the API server is out.
-pub struct Patience {
+pub struct RetryWindow {
     began: Instant,
     limit: Duration,
     has_failed: bool,
 }
 
-impl Patience {
+impl RetryWindow {
     pub fn new(limit: Duration) -> Self {
         Self { began: Instant::now(), limit, has_failed: false }
     }
@@ -68,7 +68,7 @@ impl Patience {
     }
 }
 
-enum Change {
+enum LeaseChange {
     Read(Result<Option<Record>, RequestError>),
     Watched(WatchEvent),
 }
@@ -78,15 +78,15 @@ pub struct Follower {
     /// Why the last read failed, if it did.
     pub trouble: Option<RequestError>,
     began: Instant,
-    changes: LocalBoxStream<'static, Change>,
+    changes: LocalBoxStream<'static, LeaseChange>,
 }
 
 impl Follower {
     /// Reads the Lease, and tells a missing namespace from a missing Lease. It watches from the first step on.
-    pub async fn start(leases: &Leases, name: &str, patience: &mut Patience) -> Result<Self, RequestError> {
-        let observation = patience.retry(async || leases.get(name).await).await?;
+    pub async fn start(leases: &Leases, name: &str, window: &mut RetryWindow) -> Result<Self, RequestError> {
+        let observation = window.retry(async || leases.get(name).await).await?;
         if observation.record().is_none() {
-            patience.retry(async || leases.check_namespace().await).await?;
+            window.retry(async || leases.check_namespace().await).await?;
         }
         let changes = changes(leases.clone(), name.to_owned()).boxed_local();
         Ok(Self { observation, trouble: None, began: Instant::now(), changes })
@@ -102,11 +102,11 @@ impl Follower {
         let is_news =
             |record: &Record| self.observation.record().is_none_or(|known| known.version < record.version);
         let record = match change {
-            Change::Read(Ok(record)) => record,
-            Change::Watched(WatchEvent::Changed(record)) if is_news(&record) => Some(record),
-            Change::Watched(WatchEvent::Deleted(record)) if is_news(&record) => None,
-            Change::Watched(_) => return false,
-            Change::Read(Err(error)) => {
+            LeaseChange::Read(Ok(record)) => record,
+            LeaseChange::Watched(WatchEvent::Changed(record)) if is_news(&record) => Some(record),
+            LeaseChange::Watched(WatchEvent::Deleted(record)) if is_news(&record) => None,
+            LeaseChange::Watched(_) => return false,
+            LeaseChange::Read(Err(error)) => {
                 self.trouble = Some(error);
                 return false;
             }
@@ -127,14 +127,14 @@ impl Follower {
 }
 
 /// Each watch lasts until anything goes wrong. The read that follows names the trouble.
-fn changes(leases: Leases, name: String) -> impl Stream<Item = Change> {
+fn changes(leases: Leases, name: String) -> impl Stream<Item = LeaseChange> {
     stream::repeat((leases, name)).flat_map(|(leases, name)| {
         let watched = stream::unfold(Box::pin(leases.watch(&name)), async |mut events| {
-            Some((Change::Watched(timeout(WATCH_SILENCE, events.next()).await.ok()??), events))
+            Some((LeaseChange::Watched(timeout(WATCH_SILENCE, events.next()).await.ok()??), events))
         });
         watched.chain(stream::once(async move {
             sleep(POLL_PERIOD).await;
-            Change::Read(leases.get(&name).await.map(|seen| seen.record().cloned()))
+            LeaseChange::Read(leases.get(&name).await.map(|seen| seen.record().cloned()))
         }))
     })
 }

@@ -20,8 +20,8 @@ use serde_saphyr::{DuplicateKeyPolicy, options::NonFiniteFloatPolicy};
 pub struct Kubeconfig {
     pub current_context: Option<String>,
     pub contexts: Vec<(String, Context)>,
-    clusters: Vec<(String, PathBuf, Cluster)>,
-    users: Vec<(String, PathBuf, User)>,
+    clusters: Vec<(String, PathBuf, ClusterEntry)>,
+    users: Vec<(String, PathBuf, UserEntry)>,
 }
 
 impl Kubeconfig {
@@ -112,18 +112,18 @@ fn texts(list: List<String>) -> Option<Vec<String>> {
 #[serde(default, rename_all = "kebab-case", expecting = "a YAML or JSON object")]
 struct File {
     current_context: Text,
-    contexts: List<Entry>,
-    clusters: List<Entry>,
-    users: List<Entry>,
+    contexts: List<NamedEntry>,
+    clusters: List<NamedEntry>,
+    users: List<NamedEntry>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct NamedEntry {
     name: Text,
     context: Option<Context>,
-    cluster: Option<Cluster>,
-    user: Option<User>,
+    cluster: Option<ClusterEntry>,
+    user: Option<UserEntry>,
 }
 
 #[derive(Default, Deserialize)]
@@ -136,7 +136,7 @@ pub struct Context {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct Cluster {
+struct ClusterEntry {
     server: Text,
     tls_server_name: Text,
     insecure_skip_tls_verify: Option<bool>,
@@ -154,7 +154,7 @@ struct Extension {
     extension: Value,
 }
 
-impl Cluster {
+impl ClusterEntry {
     fn resolve(self, folder: &Path) -> config::Cluster {
         let named = |it: Extension| NamedExtension { name: it.name.into(), extension: it.extension };
         config::Cluster {
@@ -172,7 +172,7 @@ impl Cluster {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct User {
+struct UserEntry {
     client_certificate: Text,
     client_certificate_data: Text,
     client_key: Text,
@@ -187,10 +187,10 @@ struct User {
     as_groups: List<String>,
     as_user_extra: Option<HashMap<String, List<String>>>,
     auth_provider: Option<Provider>,
-    exec: Option<Plugin>,
+    exec: Option<PluginEntry>,
 }
 
-impl User {
+impl UserEntry {
     fn resolve(self, folder: &Path) -> anyhow::Result<AuthInfo> {
         let (certificate, data) =
             (self.client_certificate.path(folder), self.client_certificate_data.base64());
@@ -232,11 +232,11 @@ impl Provider {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Plugin {
+struct PluginEntry {
     api_version: Text,
     command: Text,
     args: List<String>,
-    env: List<Variable>,
+    env: List<PluginVariable>,
     install_hint: Text,
     interactive_mode: Text,
     provide_cluster_info: Option<bool>,
@@ -244,14 +244,14 @@ struct Plugin {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Variable {
+struct PluginVariable {
     name: Text,
     value: Text,
 }
 
-impl Plugin {
+impl PluginEntry {
     fn resolve(self, folder: &Path) -> anyhow::Result<ExecConfig> {
-        let pair = |it: Variable| {
+        let pair = |it: PluginVariable| {
             let name = it.name.given().context("a variable of its credential plugin has no name")?;
             anyhow::Ok([("name".into(), name), ("value".into(), it.value.into())].into())
         };

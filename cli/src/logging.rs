@@ -16,7 +16,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::{secrets, text};
 
-const QUEUE_LINES: usize = 1024;
+const BACKLOG_LINES: usize = 1024;
 const FLUSH_LIMIT: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Flags {
     /// How to write the log on stderr
     #[arg(long, global = true, value_name = "FORMAT", env = "KUBE_HANDOVER_LOG_FORMAT")]
     #[arg(default_value = "text")]
-    log_format: Format,
+    log_format: LogFormat,
     /// The least severe level to log: error, warn, info, debug or trace
     #[arg(long, global = true, value_name = "LEVEL", env = "KUBE_HANDOVER_LOG_LEVEL")]
     #[arg(default_value = "info", value_parser = level)]
@@ -34,7 +34,7 @@ pub struct Flags {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum LogFormat {
     #[value(alias = "")]
     Text,
     Json,
@@ -46,7 +46,7 @@ fn level(text: &str) -> Result<Level, tracing::metadata::ParseLevelError> {
 }
 
 /// The running log.
-pub struct Log(Format);
+pub struct Log(LogFormat);
 
 pub fn start(flags: &Flags) -> Log {
     // Without the thread the queue only fills, and the election goes on.
@@ -55,14 +55,14 @@ pub fn start(flags: &Flags) -> Log {
     let others = (flags.log_level >= Level::DEBUG).then_some(flags.log_level);
     let filter = Targets::new().with_target("kube_handover", flags.log_level).with_default(others);
     let registry = tracing_subscriber::registry().with(filter);
-    let layer = fmt::layer().with_writer(|| Line).with_target(false).log_internal_errors(false);
+    let layer = fmt::layer().with_writer(|| BacklogWriter).with_target(false).log_internal_errors(false);
     match flags.log_format {
-        Format::Text => registry.with(layer).init(),
-        Format::Json => registry.with(layer.json().flatten_event(true).with_span_list(false)).init(),
+        LogFormat::Text => registry.with(layer).init(),
+        LogFormat::Json => registry.with(layer.json().flatten_event(true).with_span_list(false)).init(),
     }
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(reason = "panicked", "{panic}");
-        QUEUE.flush();
+        BACKLOG.flush();
     }));
     Log(flags.log_format)
 }
@@ -72,35 +72,35 @@ impl Log {
     pub fn fatal(&self, error: &anyhow::Error) {
         let line = with_causes(error.as_ref());
         match self.0 {
-            Format::Text => QUEUE.push(&format!("error: {line}")),
-            Format::Json => tracing::error!("{line}"),
+            LogFormat::Text => BACKLOG.push(&format!("error: {line}")),
+            LogFormat::Json => tracing::error!("{line}"),
         }
     }
 
     /// Gives the last lines a moment to get out. A full pipe must not keep the process from exiting.
     pub fn flush(self) {
-        QUEUE.flush();
+        BACKLOG.flush();
     }
 }
 
-static QUEUE: Queue = Queue {
-    state: Mutex::new(State { lines: VecDeque::new(), dropped: 0, writing: false }),
+static BACKLOG: Backlog = Backlog {
+    state: Mutex::new(BacklogState { lines: VecDeque::new(), dropped: 0, writing: false }),
     changed: Condvar::new(),
 };
 
-struct Queue {
-    state: Mutex<State>,
+struct Backlog {
+    state: Mutex<BacklogState>,
     changed: Condvar,
 }
 
-struct State {
+struct BacklogState {
     lines: VecDeque<String>,
     dropped: u64,
     writing: bool,
 }
 
-impl Queue {
-    fn lock(&self) -> MutexGuard<'_, State> {
+impl Backlog {
+    fn lock(&self) -> MutexGuard<'_, BacklogState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -108,7 +108,7 @@ impl Queue {
         let line = text::escape(&secrets::out_of_urls(line)) + "\n";
         let mut state = self.lock();
         // The newest lines say how things stand, so the oldest go.
-        if state.lines.len() == QUEUE_LINES {
+        if state.lines.len() == BACKLOG_LINES {
             state.lines.pop_front();
             state.dropped += 1;
         }
@@ -132,14 +132,14 @@ impl Queue {
     }
 
     fn flush(&self) {
-        let pending = |state: &mut State| state.writing || !state.lines.is_empty();
+        let pending = |state: &mut BacklogState| state.writing || !state.lines.is_empty();
         drop(self.changed.wait_timeout_while(self.lock(), FLUSH_LIMIT, pending));
     }
 }
 
 fn write_lines() {
     loop {
-        let (line, dropped) = QUEUE.pop();
+        let (line, dropped) = BACKLOG.pop();
         // There is nowhere to report a closed stderr.
         _ = io::stderr().write_all(line.as_bytes());
         if dropped > 0 {
@@ -153,11 +153,11 @@ fn write_lines() {
 }
 
 /// tracing writes each event with one call.
-struct Line;
+struct BacklogWriter;
 
-impl Write for Line {
+impl Write for BacklogWriter {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        QUEUE.push(String::from_utf8_lossy(event).trim_end_matches('\n'));
+        BACKLOG.push(String::from_utf8_lossy(event).trim_end_matches('\n'));
         Ok(event.len())
     }
 

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use crate::{
     clock, cluster, duration,
-    process::{self, CommandLine, Event, Family, KillCause, Received, Signals},
+    process::{self, CommandLine, KillCause, ProcessFamily, Received, SignalEvent, Signals},
 };
 
 /// How long a silent API server can delay the program's start.
@@ -53,20 +53,21 @@ Examples:
   kube-handover release-after --lease cert-manager-controller --holder \"$POD_NAME-external-*\" -- /controller";
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
-    let (mut signals, mut family) = (Signals::listen(args.command.stops_on())?, Family::adopt_orphans()?);
+    let (mut signals, mut family) =
+        (Signals::listen(args.command.stops_on())?, ProcessFamily::adopt_orphans()?);
     let config = cluster.config()?;
     let leases = Leases::new(config.clone(), Some(&args.lease))?;
     let release_timeout = args.release_timeout.unwrap_or(TIME_TO_RELEASE);
     ensure!(!release_timeout.is_zero(), "the release timeout must be above 0s");
     let name = own_name(&args, &config)?;
 
-    let mut cluster = Cluster { leases, lease: &args.lease, last_seen: None };
+    let mut releaser = Releaser { leases, lease: &args.lease, last_seen: None };
     let first_seen = OnceCell::new();
     let hurried = {
         let (tried, first_attempt) = tokio::sync::oneshot::channel();
         let reading = async {
-            let first = cluster.read_once(tried).await;
-            cluster.report_usage(first_seen.get_or_init(|| first), name.as_ref()).await;
+            let first = releaser.read_once(tried).await;
+            releaser.report_usage(first_seen.get_or_init(|| first), name.as_ref()).await;
         };
         let mut reading = pin!(reading.fuse());
         let mut may_start = pin!(timeout(HEAD_START, first_attempt));
@@ -74,9 +75,9 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
             tokio::select! {
                 biased;
                 event = signals.next() => match event {
-                    Event::Stop(signal) | Event::Hurry(signal) => return Ok(signal.exit_code().into()),
-                    Event::Other(signal) => report_dropped(signal, &args.command),
-                    Event::ChildChanged => {}
+                    SignalEvent::Stop(signal) | SignalEvent::Hurry(signal) => return Ok(signal.exit_code().into()),
+                    SignalEvent::Other(signal) => report_dropped(signal, &args.command),
+                    SignalEvent::ChildChanged => {}
                 },
                 () = &mut reading => {}
                 _ = &mut may_start => break,
@@ -93,8 +94,9 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 
     if let Some(name) = name {
         let program = Program { name, first_seen: first_seen.into_inner(), exited: clock::now() };
-        let second_signal = async { while !hurried && !matches!(signals.next().await, Event::Hurry(_)) {} };
-        cluster.release(&program, release_timeout, second_signal).await;
+        let second_signal =
+            async { while !hurried && !matches!(signals.next().await, SignalEvent::Hurry(_)) {} };
+        releaser.release(&program, release_timeout, second_signal).await;
     }
     Ok(family.status().map_or(ExitCode::FAILURE, |status| process::exit_code(status).into()))
 }
@@ -126,22 +128,24 @@ fn report_dropped(signal: Received, command: &CommandLine) {
 }
 
 /// Returns once the family is gone, with whether a second request to stop has come.
-async fn supervise(family: &mut Family, signals: &mut Signals, args: &Args) -> bool {
+async fn supervise(family: &mut ProcessFamily, signals: &mut Signals, args: &Args) -> bool {
     let mut hurried = false;
     while family.has_command() {
         let event = family.next(signals).await;
-        hurried |= matches!(event, Event::Hurry(_));
+        hurried |= matches!(event, SignalEvent::Hurry(_));
         match event {
-            Event::Stop(signal) | Event::Hurry(signal) => family.forward(args.command.stop_for(signal)),
-            Event::Other(signal) => family.forward(signal),
-            Event::ChildChanged => {}
+            SignalEvent::Stop(signal) | SignalEvent::Hurry(signal) => {
+                family.forward(args.command.stop_for(signal))
+            }
+            SignalEvent::Other(signal) => family.forward(signal),
+            SignalEvent::ChildChanged => {}
         }
     }
     let mut drained = pin!(sleep(args.drain_timeout).fuse());
     while family.is_alive() {
         let cause = tokio::select! {
             event = family.next(signals) => match event {
-                Event::Hurry(_) => KillCause::SecondSignal,
+                SignalEvent::Hurry(_) => KillCause::SecondSignal,
                 _ => continue,
             },
             () = &mut drained => KillCause::DrainTimeout,
@@ -153,13 +157,13 @@ async fn supervise(family: &mut Family, signals: &mut Signals, args: &Args) -> b
     hurried
 }
 
-struct Cluster<'a> {
+struct Releaser<'a> {
     leases: Leases,
     lease: &'a str,
     last_seen: Option<Record>,
 }
 
-impl Cluster<'_> {
+impl Releaser<'_> {
     async fn read(&mut self) -> anyhow::Result<Record> {
         let record = self.leases.get(self.lease).await?.record().cloned().unwrap_or_default();
         Ok(self.last_seen.insert(record).clone())

@@ -8,8 +8,8 @@ use kube_handover_proto::{Record, commands::Verdict};
 
 use crate::{
     cluster, duration,
-    follow::{Follower, Patience},
-    status::Report,
+    follow::{Follower, RetryWindow},
+    status::LeaseReport,
     text,
 };
 
@@ -44,12 +44,12 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let leases = cluster.leases(Some(&args.name))?;
     // Logging in is not part of the timeout.
     leases.client().await?;
-    let mut patience = Patience::new(timeout);
-    let mut follower = Follower::start(&leases, &args.name, &mut patience).await?;
+    let mut window = RetryWindow::new(timeout);
+    let mut follower = Follower::start(&leases, &args.name, &mut window).await?;
     loop {
         match live_leader(&args, &leases, &follower) {
             Ok(leader) => return text::print(&leader).map(|()| ExitCode::SUCCESS),
-            Err(failed) if patience.is_over() => {
+            Err(failed) if window.is_over() => {
                 bail!("timed out after {}: {failed}", duration::show(timeout))
             }
             Err(_) => follower.step().await,
@@ -64,7 +64,8 @@ fn live_leader(args: &Args, leases: &Leases, follower: &Follower) -> Result<Stri
         return Err(error.to_string());
     }
     let verdict = observation.verdict(follower.now());
-    let report = |verdict| Report::new(leases.namespace(), &args.name, observation, follower.now(), verdict);
+    let report =
+        |verdict| LeaseReport::new(leases.namespace(), &args.name, observation, follower.now(), verdict);
     let explain = |verdict| report(verdict).message;
     let Some(holder) = observation.record().and_then(Record::holder) else {
         return Err(format!("no leader: {}", verdict.map(explain).unwrap_or_default()));

@@ -227,7 +227,7 @@ impl Leases {
         LeaseName::new(&self.namespace, name).map_err(|error| rejected(error.to_string()))
     }
 
-    async fn exchange(&self, name: &str, request: Request) -> Result<Answer, RequestError> {
+    async fn exchange(&self, name: &str, request: Request) -> Result<DatedAnswer, RequestError> {
         self.send(lease_request(&self.lease(name)?, &request), request.verb()).await
     }
 
@@ -263,7 +263,7 @@ impl Leases {
         &self,
         request: Result<http::Request<Body>, Failure>,
         verb: Verb,
-    ) -> Result<Answer, RequestError> {
+    ) -> Result<DatedAnswer, RequestError> {
         let (head, bytes) = self.receive(request).await?;
         let date = head.headers.get(DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
         let answer = match head.status.is_success() {
@@ -305,7 +305,7 @@ impl Leases {
 }
 
 /// The object, or what came instead, and the time by the server's clock.
-type Answer = (Result<Value, Reply>, WallTime);
+type DatedAnswer = (Result<Value, Reply>, WallTime);
 
 fn rejected(message: String) -> RequestError {
     RequestError { reason: Reason::Rejected, message }

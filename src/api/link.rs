@@ -9,7 +9,7 @@ use kube::{Config, client::Body};
 use super::{
     InUse, find_or_make, json_request, leases_path,
     pool::{Build, Connector, Pool},
-    queue::{Queue, SLOTS, Slot},
+    queue::{RequestQueue, SLOTS, Slot},
     response,
     watchers::Watchers,
 };
@@ -32,7 +32,7 @@ pub(crate) struct Link {
 /// Connections, and the turns that requests take on them.
 pub(super) struct QueuedPool {
     pub pool: Pool,
-    pub queue: Queue,
+    pub queue: RequestQueue,
 }
 
 impl Link {
@@ -57,7 +57,7 @@ impl Link {
     fn with(connector: &Connector) -> Self {
         let [requests, watches, events] = [SLOTS, SLOTS, SLOTS_FOR_EVENTS].map(|slots| QueuedPool {
             pool: Pool::new(connector.clone(), Build::OnBlockingThread),
-            queue: Queue::new(slots),
+            queue: RequestQueue::new(slots),
         });
         Self { requests, watches, events, by_namespace: Mutex::default() }
     }

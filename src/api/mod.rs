@@ -60,7 +60,7 @@ impl LeaseApi {
         self.queued.try_lock().is_err()
     }
 
-    /// Waits behind the other Leases' requests. `held_back` is called as in [`Queue::slot`](queue::Queue::slot).
+    /// Waits behind the other Leases' requests. `held_back` is called as in [`RequestQueue::slot`](queue::RequestQueue::slot).
     pub async fn slot(&self, held_back: impl Fn()) -> Slot {
         let _queued = self.queued.try_lock();
         self.link.requests.queue.slot(held_back).await

@@ -29,7 +29,7 @@ const LOOK_FOR_LULL_EVERY: Duration = Duration::from_millis(50);
 /// A rush that never ends must not silence whoever waits for it.
 const LONGEST_WAIT_FOR_LULL: Duration = Duration::from_millis(250);
 
-pub(crate) struct Queue {
+pub(crate) struct RequestQueue {
     size: usize,
     slots: Arc<Semaphore>,
     /// Each request that has outlasted its slot holds a clone.
@@ -37,7 +37,7 @@ pub(crate) struct Queue {
     successes: AtomicU64,
 }
 
-impl Queue {
+impl RequestQueue {
     pub fn new(size: usize) -> Self {
         Self { size, slots: Semaphore::new(size).into(), overdue: Arc::default(), successes: 0.into() }
     }
@@ -102,7 +102,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn requests_to_a_silent_server_go_out_ever_more_slowly_but_never_stop() {
-        let (queue, sent) = (Arc::new(Queue::new(SLOTS)), Arc::new(AtomicU64::new(0)));
+        let (queue, sent) = (Arc::new(RequestQueue::new(SLOTS)), Arc::new(AtomicU64::new(0)));
         for _ in 0..1000 {
             let (queue, sent) = (queue.clone(), sent.clone());
             tokio::spawn(async move {
@@ -119,7 +119,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_wait_is_reported_only_while_others_succeed() {
-        let (queue, reports) = (Queue::new(1), Cell::new(0));
+        let (queue, reports) = (RequestQueue::new(1), Cell::new(0));
         let report = || reports.set(reports.get() + 1);
         queue.succeeded();
         let ahead = queue.slot(report).await;
@@ -138,7 +138,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_rush_is_waited_for_but_not_for_ever() {
-        let (queue, begun) = (Queue::new(SLOTS), Instant::now());
+        let (queue, begun) = (RequestQueue::new(SLOTS), Instant::now());
         let mut slots = join_all((0..RUSH).map(|_| queue.slot(|| ()))).await;
         queue.lull().await;
         assert_eq!(begun.elapsed(), LONGEST_WAIT_FOR_LULL);

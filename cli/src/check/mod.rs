@@ -34,7 +34,7 @@ Examples:
   kube-handover check worker
   kube-handover check worker -n shop --as system:serviceaccount:shop:elector";
 
-struct Permission {
+struct RbacPermission {
     verb: &'static str,
     group: &'static str,
     resource: &'static str,
@@ -42,16 +42,16 @@ struct Permission {
     purpose: &'static str,
 }
 
-const fn on_leases(verb: &'static str, purpose: &'static str) -> Permission {
-    Permission { verb, group: "coordination.k8s.io", resource: "leases", needed: true, purpose }
+const fn on_leases(verb: &'static str, purpose: &'static str) -> RbacPermission {
+    RbacPermission { verb, group: "coordination.k8s.io", resource: "leases", needed: true, purpose }
 }
 
-const PERMISSIONS: [Permission; 5] = [
+const PERMISSIONS: [RbacPermission; 5] = [
     on_leases("get", "to read the Lease"),
     on_leases("watch", "to see a release at once"),
     on_leases("update", "to acquire, renew and release"),
     on_leases("create", "to make the Lease where it is absent"),
-    Permission {
+    RbacPermission {
         verb: "create",
         group: "",
         resource: "events",
@@ -60,7 +60,7 @@ const PERMISSIONS: [Permission; 5] = [
     },
 ];
 
-const TO_RELEASE: [Permission; 2] =
+const TO_RELEASE: [RbacPermission; 2] =
     [on_leases("get", "to read the Lease"), on_leases("update", "to release for the program")];
 
 /// Which wrapper the rights are for. The library needs what `run` does.
@@ -72,7 +72,7 @@ pub enum Mode {
 
 impl Mode {
     fn permissions(self, lease: &str) -> Vec<Narrowed> {
-        let all: &[Permission] = match self {
+        let all: &[RbacPermission] = match self {
             Self::Run => &PERMISSIONS,
             Self::ReleaseAfter => &TO_RELEASE,
         };
@@ -90,7 +90,7 @@ impl Mode {
 }
 
 /// A permission, with the names of the objects that it is narrowed to.
-type Narrowed = (&'static Permission, Vec<String>);
+type Narrowed = (&'static RbacPermission, Vec<String>);
 
 /// The rules of a Role that passes the check.
 pub fn rules(lease: &str, mode: Mode, service: Option<&str>) -> Value {
@@ -106,8 +106,8 @@ pub fn rules(lease: &str, mode: Mode, service: Option<&str>) -> Value {
     all.chunk_by(|a, b| (a.0.resource, &a.1) == (b.0.resource, &b.1)).map(rule).collect()
 }
 
-async fn may(leases: &Leases, permission: &Permission, name: Option<&str>) -> anyhow::Result<bool> {
-    let Permission { verb, group, resource, .. } = permission;
+async fn may(leases: &Leases, permission: &RbacPermission, name: Option<&str>) -> anyhow::Result<bool> {
+    let RbacPermission { verb, group, resource, .. } = permission;
     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
     let asked = json!({
         "namespace": leases.namespace(), "verb": verb, "group": group,
@@ -120,7 +120,7 @@ async fn may(leases: &Leases, permission: &Permission, name: Option<&str>) -> an
 }
 
 /// Prints whether each permission is granted, and returns those that are needed and missing.
-async fn review(leases: &Leases, permissions: &[Narrowed]) -> anyhow::Result<Vec<&'static Permission>> {
+async fn review(leases: &Leases, permissions: &[Narrowed]) -> anyhow::Result<Vec<&'static RbacPermission>> {
     let (mut rows, mut missing) = (Vec::new(), Vec::new());
     for (permission, names) in permissions {
         let mut is_granted = may(leases, permission, names.first().map(String::as_str)).await?;
@@ -136,7 +136,7 @@ async fn review(leases: &Leases, permissions: &[Narrowed]) -> anyhow::Result<Vec
             false => "optional, not granted",
         };
         // As comments, so that all of the output can go to `kubectl apply`.
-        let Permission { verb, resource, purpose, .. } = permission;
+        let RbacPermission { verb, resource, purpose, .. } = permission;
         rows.push([format!("# {verb} {resource}"), state.into(), purpose.to_string()]);
     }
     text::print_table(rows).map(|()| missing)
@@ -150,7 +150,7 @@ fn print_role(
     user: Option<&str>,
 ) -> anyhow::Result<&'static str> {
     let rules =
-        String::from_iter(permissions.iter().map(|(Permission { verb, group, resource, .. }, names)| {
+        String::from_iter(permissions.iter().map(|(RbacPermission { verb, group, resource, .. }, names)| {
             let names = if names.is_empty() { String::new() } else { format!(" resourceNames: {names:?},") };
             format!("\n  - {{ apiGroups: [{group:?}], resources: [{resource}],{names} verbs: [{verb}] }}")
         }));

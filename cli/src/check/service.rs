@@ -4,18 +4,18 @@ use anyhow::ensure;
 use kube_handover::internals::{Leases, is_service_name};
 use kube_handover_proto::route::Family;
 
-use super::{Narrowed, Permission, print_role, review};
+use super::{Narrowed, RbacPermission, print_role, review};
 use crate::text;
 
-const fn on_slices(verb: &'static str, needed: bool, purpose: &'static str) -> Permission {
-    Permission { verb, group: "discovery.k8s.io", resource: "endpointslices", needed, purpose }
+const fn on_slices(verb: &'static str, needed: bool, purpose: &'static str) -> RbacPermission {
+    RbacPermission { verb, group: "discovery.k8s.io", resource: "endpointslices", needed, purpose }
 }
 
-const fn to_get(resource: &'static str, purpose: &'static str) -> Permission {
-    Permission { verb: "get", group: "", resource, needed: true, purpose }
+const fn to_get(resource: &'static str, purpose: &'static str) -> RbacPermission {
+    RbacPermission { verb: "get", group: "", resource, needed: true, purpose }
 }
 
-const PERMISSIONS: [Permission; 8] = [
+const PERMISSIONS: [RbacPermission; 8] = [
     to_get("services", "to read the Service's ports"),
     to_get("pods", "to read this pod's address, ports and node"),
     on_slices("get", true, "to see whom the Service reaches"),
@@ -23,7 +23,7 @@ const PERMISSIONS: [Permission; 8] = [
     on_slices("create", true, "to make the slice where it is absent"),
     on_slices("delete", false, "to change its owner, where admission asks for that"),
     on_slices("list", false, "to warn of other slices that still reach standbys"),
-    Permission {
+    RbacPermission {
         resource: "endpointslices/restricted",
         ..on_slices("create", false, "to put a pod's address into it, on OpenShift")
     },

@@ -36,7 +36,7 @@ pub struct Args {
     pub filename: PathBuf,
     /// What to print
     #[arg(short, long, value_name = "WHAT", default_value = "manifests")]
-    pub output: Output,
+    pub output: Printout,
     /// Which workload, if there are several
     #[arg(long, value_name = "[KIND/]NAME")]
     pub workload: Option<String>,
@@ -65,7 +65,7 @@ Examples:
   kubectl get deploy operator -o yaml | kube-handover inject --remove | kubectl replace -f -";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Output {
+pub enum Printout {
     /// The input, changed, with the rights added
     Manifests,
     /// The changes, for `patches` in a kustomization
@@ -187,7 +187,7 @@ pub struct RunFlags {
 }
 
 /// A request to put the wrapper in.
-pub struct Plan<'a> {
+pub struct InjectionPlan<'a> {
     pub mode: Mode,
     pub lease: &'a str,
     pub image: &'a str,
@@ -198,11 +198,11 @@ pub struct Plan<'a> {
 
 impl Args {
     /// `None` with `--remove`.
-    pub fn plan<'a>(&'a self, namespace: Option<&'a str>) -> anyhow::Result<Option<Plan<'a>>> {
+    pub fn plan<'a>(&'a self, namespace: Option<&'a str>) -> anyhow::Result<Option<InjectionPlan<'a>>> {
         let (Some(lease), Some(image)) = (&self.lease, &self.image) else { return Ok(None) };
         LeaseName::new(namespace.unwrap_or("default"), lease)?;
         let mode = if self.release_after { Mode::ReleaseAfter } else { Mode::Run };
-        Ok(Some(Plan { mode, lease, image, namespace, args: self }))
+        Ok(Some(InjectionPlan { mode, lease, image, namespace, args: self }))
     }
 }
 
@@ -211,7 +211,7 @@ fn image(text: &str) -> anyhow::Result<String> {
     Ok(text.into())
 }
 
-fn duration(text: &str) -> Result<String, crate::duration::Error> {
+fn duration(text: &str) -> Result<String, crate::duration::InvalidDuration> {
     crate::duration::parse(text).map(|_| text.into())
 }
 

@@ -8,13 +8,13 @@ use tracing::warn;
 
 use super::{
     json::{items, named},
-    pod::Pod,
+    pod::PodTemplate,
 };
 
 const LOW_PORTS: &str = "NET_BIND_SERVICE";
 const FIRST_FREE_PORT: &str = "net.ipv4.ip_unprivileged_port_start";
 
-pub fn keep(pod: &mut Pod) -> anyhow::Result<()> {
+pub fn keep(pod: &mut PodTemplate) -> anyhow::Result<()> {
     let (own, shared) = (&pod.container()["securityContext"], &pod.spec()["securityContext"]);
     let user = own["runAsUser"].as_u64().or(shared["runAsUser"].as_u64());
     if own["allowPrivilegeEscalation"] != false || user == Some(0) {

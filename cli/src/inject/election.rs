@@ -10,7 +10,7 @@ use super::{
     environment::{Environment, Variable},
     json::{fields, items},
 };
-use crate::yaml::{self, Stream};
+use crate::yaml::{self, YamlFile};
 
 /// A setting's name has one of these words if it is about an election.
 const TOPICS: [&str; 5] = ["lease", "elect", "election", "leader", "lock"];
@@ -33,10 +33,10 @@ const PARTS: [&str; 13] = [
 ];
 
 /// From the weakest to the strongest, as most programs rank them.
-pub struct Settings(Vec<Setting>);
+pub struct ProgramSettings(Vec<ProgramSetting>);
 
-struct Setting {
-    source: Source,
+struct ProgramSetting {
+    source: SettingSource,
     name: String,
     /// Of the name, in lower case.
     words: Vec<String>,
@@ -46,19 +46,19 @@ struct Setting {
 }
 
 #[derive(Clone, PartialEq)]
-enum Source {
+enum SettingSource {
     File(String),
     Variable,
     Flag,
 }
 
-impl Settings {
+impl ProgramSettings {
     pub fn of<'a>(words: impl Iterator<Item = &'a str>, environment: &Environment) -> Self {
         let mut settings = Vec::new();
         for (file, text) in &environment.files {
-            let source = Source::File(file.clone());
+            let source = SettingSource::File(file.clone());
             let entries = entries(text).into_iter().chain([(file.clone(), text.trim().to_owned())]);
-            settings.extend(entries.map(|(name, value)| Setting::new(source.clone(), &name, &value)));
+            settings.extend(entries.map(|(name, value)| ProgramSetting::new(source.clone(), &name, &value)));
             // It may be a script.
             settings.extend(flags(&source, &Vec::from_iter(uncommented(text)).join(" ")));
         }
@@ -66,13 +66,13 @@ impl Settings {
         {
             if let Variable::Text(text) = variable {
                 let text = environment.expand(text);
-                settings.push(Setting::new(Source::Variable, name, &text));
+                settings.push(ProgramSetting::new(SettingSource::Variable, name, &text));
                 // As in EXTRA_ARGS.
-                settings.extend(flags(&Source::Flag, &text));
+                settings.extend(flags(&SettingSource::Flag, &text));
             }
         }
         settings.extend(flags(
-            &Source::Flag,
+            &SettingSource::Flag,
             &Vec::from_iter(words.map(|word| environment.expand(word))).join(" "),
         ));
         Self(settings)
@@ -82,7 +82,7 @@ impl Settings {
     pub fn ensure_none_on(&self, lease: &str) -> anyhow::Result<()> {
         let switches = switches(self.0.iter());
         let switch = switches.values().find(|switch| switch.elects() == Some(true));
-        let is_off = |setting: &Setting| {
+        let is_off = |setting: &ProgramSetting| {
             let scope = setting.scope();
             switch.is_none() && switches.keys().any(|off| scope.starts_with(off))
         };
@@ -102,7 +102,7 @@ impl Settings {
 
     /// Only flags are proof against it, since they may overrule the rest.
     pub fn ensure_one_on(&self, lease: &str, namespace: Option<&str>) -> anyhow::Result<()> {
-        let switches = switches(self.0.iter().filter(|setting| setting.source == Source::Flag));
+        let switches = switches(self.0.iter().filter(|setting| setting.source == SettingSource::Flag));
         ensure!(
             !switches.contains_key("") || switches.values().any(|switch| switch.elects() == Some(true)),
             "the program's flags turn its election off, so there is nothing to release"
@@ -112,7 +112,7 @@ impl Settings {
             [(&["id", "name"][..], Some(lease), "--lease"), (&["namespace"], namespace, "-n")]
         {
             if let (Some(theirs), Some(ours)) = (self.named(endings), ours)
-                && theirs.source == Source::Flag
+                && theirs.source == SettingSource::Flag
                 && theirs.value != ours
             {
                 let value = &theirs.value;
@@ -123,7 +123,7 @@ impl Settings {
     }
 
     /// The strongest setting of the election whose name has one of these endings, and whose value is known.
-    fn named(&self, endings: &[&str]) -> Option<&Setting> {
+    fn named(&self, endings: &[&str]) -> Option<&ProgramSetting> {
         let is_known = |value: &str| !value.is_empty() && !value.contains('$');
         self.0
             .iter()
@@ -133,14 +133,14 @@ impl Settings {
 }
 
 /// The strongest switch of each scope.
-fn switches<'a>(settings: impl Iterator<Item = &'a Setting>) -> BTreeMap<String, &'a Setting> {
+fn switches<'a>(settings: impl Iterator<Item = &'a ProgramSetting>) -> BTreeMap<String, &'a ProgramSetting> {
     let mut switches = BTreeMap::new();
     switches.extend(settings.filter(|it| it.elects().is_some()).map(|it| (it.scope(), it)));
     switches
 }
 
-impl Setting {
-    fn new(source: Source, name: &str, value: &str) -> Self {
+impl ProgramSetting {
+    fn new(source: SettingSource, name: &str, value: &str) -> Self {
         let mut spaced = String::new();
         for (c, before) in name.chars().zip(" ".chars().chain(name.chars())) {
             spaced.extend((c.is_uppercase() && before.is_lowercase()).then_some(' '));
@@ -196,12 +196,12 @@ impl Setting {
 }
 
 /// Without the value, which may be a secret.
-impl std::fmt::Display for Setting {
+impl std::fmt::Display for ProgramSetting {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.source {
-            Source::File(file) => write!(formatter, "{:?} in the file {file:?}", self.name),
-            Source::Variable => write!(formatter, "the variable {:?}", self.name),
-            Source::Flag => write!(formatter, "the flag {:?}", self.name),
+            SettingSource::File(file) => write!(formatter, "{:?} in the file {file:?}", self.name),
+            SettingSource::Variable => write!(formatter, "the variable {:?}", self.name),
+            SettingSource::Flag => write!(formatter, "the flag {:?}", self.name),
         }
     }
 }
@@ -217,13 +217,13 @@ fn parts(word: &str) -> Vec<&str> {
 }
 
 /// Each with its value, or else with the word after it. They may be inside a shell's script.
-fn flags(source: &Source, line: &str) -> Vec<Setting> {
+fn flags(source: &SettingSource, line: &str) -> Vec<ProgramSetting> {
     let words = line.split_whitespace().filter(|word| *word != "\\");
     let words = Vec::from_iter(words.map(|word| word.trim_matches(['"', '\'', ',', '[', ']'])));
     let flags = words.iter().enumerate().filter(|(_, word)| word.starts_with('-')).map(|(index, flag)| {
         let next = words.get(index + 1).copied().unwrap_or_default();
         let (name, value) = flag.split_once('=').unwrap_or((flag, next));
-        let mut setting = Setting::new(source.clone(), name, value);
+        let mut setting = ProgramSetting::new(source.clone(), name, value);
         // Go takes a switch's value only after `=`.
         setting.truth = Some(!flag.contains('=') || setting.truth != Some(false));
         setting
@@ -238,7 +238,7 @@ fn uncommented(text: &str) -> impl Iterator<Item = &str> {
 /// Of YAML or JSON, and else of lines as TOML, INI and properties have them. A name has those of its parents in it.
 fn entries(text: &str) -> Vec<(String, String)> {
     let mut entries = Vec::new();
-    for document in Stream::parse(text).iter().flat_map(|stream| &stream.documents) {
+    for document in YamlFile::parse(text).iter().flat_map(|stream| &stream.documents) {
         flatten("", document.value(), &mut entries);
     }
     if entries.is_empty() {

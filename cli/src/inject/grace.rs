@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     args::BothFlags,
     json::{items, whole},
-    pod::Pod,
+    pod::PodTemplate,
     wrapper::Wrapper,
 };
 
@@ -17,7 +17,7 @@ const DEFAULT_GRACE_SECONDS: u64 = 30;
 const RELEASE_SECONDS: u64 = 3;
 const USUAL_STOP_SECONDS: u64 = 1;
 
-pub fn fit(pod: &Pod, wrapper: &mut Wrapper, flags: &BothFlags) -> anyhow::Result<()> {
+pub fn fit(pod: &PodTemplate, wrapper: &mut Wrapper, flags: &BothFlags) -> anyhow::Result<()> {
     let grace = match &pod.spec()["terminationGracePeriodSeconds"] {
         Value::Null => DEFAULT_GRACE_SECONDS,
         seconds => whole(seconds).context("its terminationGracePeriodSeconds is not a number of seconds")?,

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::{
-    args::Plan,
+    args::InjectionPlan,
     json::{items, named},
-    pod::{NAME, Pod},
+    pod::{NAME, PodTemplate},
     suitability::is_token_mount,
     wrapper::{FOLDER, Wrapper},
 };
@@ -18,7 +18,7 @@ const WITNESS: &str = "kube-handover-witness";
 /// would overrule the pod's other reasons to stay too.
 const EVICTABLE: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 
-pub fn add(pod: &mut Pod, wrapper: &Wrapper, plan: &Plan) -> anyhow::Result<()> {
+pub fn add(pod: &mut PodTemplate, wrapper: &Wrapper, plan: &InjectionPlan) -> anyhow::Result<()> {
     if !pod.was_wrapped {
         ensure_room(pod)?;
     }
@@ -45,7 +45,7 @@ pub fn add(pod: &mut Pod, wrapper: &Wrapper, plan: &Plan) -> anyhow::Result<()> 
     Ok(())
 }
 
-pub fn unmark_volume(pod: &mut Pod) -> anyhow::Result<()> {
+pub fn unmark_volume(pod: &mut PodTemplate) -> anyhow::Result<()> {
     match other_evictable_volumes(pod) {
         Some(others) => pod.annotate(EVICTABLE, &others)?,
         None => pod.remove_annotation(EVICTABLE),
@@ -53,12 +53,12 @@ pub fn unmark_volume(pod: &mut Pod) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn other_evictable_volumes(pod: &Pod) -> Option<String> {
+fn other_evictable_volumes(pod: &PodTemplate) -> Option<String> {
     let others = Vec::from_iter(pod.annotation(EVICTABLE)?.split(',').filter(|volume| *volume != NAME));
     (!others.is_empty()).then(|| others.join(","))
 }
 
-fn ensure_room(pod: &Pod) -> anyhow::Result<()> {
+fn ensure_room(pod: &PodTemplate) -> anyhow::Result<()> {
     for list in ["containers", "initContainers", "volumes"] {
         ensure!(
             named(&pod.spec()[list], NAME).is_none(),
@@ -71,7 +71,7 @@ fn ensure_room(pod: &Pod) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn can_be_witnessed(pod: &Pod, wrapper: &Wrapper) -> bool {
+fn can_be_witnessed(pod: &PodTemplate, wrapper: &Wrapper) -> bool {
     let obstacle = if pod.spec()["shareProcessNamespace"] == true || pod.spec()["hostPID"] == true {
         "the container has no PID namespace of its own"
     } else if wrapper.environment.get("KUBECONFIG").is_some() || wrapper.has("kubeconfig") {

@@ -3,19 +3,19 @@
 use serde_json::Value;
 
 use super::json::{fields, given, items};
-use crate::yaml::Stream;
+use crate::yaml::YamlFile;
 
-pub struct Manifest(Stream);
+pub struct Manifest(YamlFile);
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Place {
+pub struct ObjectPlace {
     document: usize,
     item: Option<usize>,
 }
 
 /// An object of the input, before and after.
 pub struct Change {
-    pub place: Place,
+    pub place: ObjectPlace,
     pub old: Value,
     pub new: Value,
 }
@@ -23,7 +23,7 @@ pub struct Change {
 impl Change {
     /// It starts from `object` without what the API server has set. With that, `kubectl apply` fails if the status has
     /// moved meanwhile. It would also record those fields as applied, and later try to remove them.
-    pub fn of(place: Place, object: &Value) -> Self {
+    pub fn of(place: ObjectPlace, object: &Value) -> Self {
         const SET_BY_SERVER: [&str; 6] =
             ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
         let mut old = object.clone();
@@ -49,37 +49,39 @@ pub fn may_be_in(object: &Value, namespace: Option<&str>) -> bool {
 
 impl Manifest {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        Stream::parse(text).map(Self)
+        YamlFile::parse(text).map(Self)
     }
 
-    pub fn objects(&self) -> Vec<(Place, &Value)> {
+    pub fn objects(&self) -> Vec<(ObjectPlace, &Value)> {
         let mut objects = Vec::new();
         for (document, value) in self.0.documents.iter().map(|it| it.value()).enumerate() {
             if value["kind"] == "List" {
                 let listed = items(&value["items"]).iter().enumerate();
-                objects.extend(listed.map(|(item, object)| (Place { document, item: Some(item) }, object)));
+                objects.extend(
+                    listed.map(|(item, object)| (ObjectPlace { document, item: Some(item) }, object)),
+                );
             } else if value["kind"].is_string() {
-                objects.push((Place { document, item: None }, value));
+                objects.push((ObjectPlace { document, item: None }, value));
             }
         }
         objects
     }
 
-    pub fn find(&self, kind: &str, namespace: Option<&str>, name: &str) -> Option<(Place, &Value)> {
+    pub fn find(&self, kind: &str, namespace: Option<&str>, name: &str) -> Option<(ObjectPlace, &Value)> {
         self.objects().into_iter().find(|(_, object)| {
             object["kind"] == kind && object["metadata"]["name"] == name && may_be_in(object, namespace)
         })
     }
 
     /// The object of that kind, name and namespace.
-    pub fn twin(&self, of: &Value) -> Option<(Place, &Value)> {
+    pub fn twin(&self, of: &Value) -> Option<(ObjectPlace, &Value)> {
         fn identity(object: &Value) -> [Option<&str>; 3] {
             [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]].map(given)
         }
         self.objects().into_iter().find(|(_, object)| identity(object) == identity(of))
     }
 
-    pub fn replace(&mut self, place: Place, object: &Value) -> anyhow::Result<()> {
+    pub fn replace(&mut self, place: ObjectPlace, object: &Value) -> anyhow::Result<()> {
         match place.item {
             Some(item) => self.edit_list(place, |list| list[item] = object.clone()),
             None => self.0.documents[place.document].set(object),
@@ -87,7 +89,7 @@ impl Manifest {
     }
 
     /// Adds `object` behind `place`. One that an earlier run has added is brought up to date instead.
-    pub fn put(&mut self, place: Place, object: &Value) -> anyhow::Result<()> {
+    pub fn put(&mut self, place: ObjectPlace, object: &Value) -> anyhow::Result<()> {
         if let Some((place, earlier)) = self.twin(object) {
             let mut updated = earlier.clone();
             for (field, value) in fields(object).filter(|(field, _)| *field != "metadata") {
@@ -102,7 +104,7 @@ impl Manifest {
     }
 
     /// The places behind it move.
-    pub fn remove(&mut self, place: Place) -> anyhow::Result<()> {
+    pub fn remove(&mut self, place: ObjectPlace) -> anyhow::Result<()> {
         let Some(item) = place.item else {
             self.0.documents.remove(place.document);
             return Ok(());
@@ -110,7 +112,7 @@ impl Manifest {
         self.edit_list(place, |list| drop(list.remove(item)))
     }
 
-    fn edit_list(&mut self, place: Place, edit: impl FnOnce(&mut Vec<Value>)) -> anyhow::Result<()> {
+    fn edit_list(&mut self, place: ObjectPlace, edit: impl FnOnce(&mut Vec<Value>)) -> anyhow::Result<()> {
         let document = &mut self.0.documents[place.document];
         let mut list = document.value().clone();
         list["items"].as_array_mut().map(edit);

@@ -31,7 +31,7 @@ use serde_json::Value;
 
 pub use self::args::Args;
 use self::{
-    args::{Output, Plan},
+    args::{InjectionPlan, Printout},
     manifest::{Change, Manifest},
     workload::Workload,
 };
@@ -54,7 +54,7 @@ pub fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn inject(mut manifest: Manifest, workload: &Workload, plan: &Plan) -> anyhow::Result<String> {
+fn inject(mut manifest: Manifest, workload: &Workload, plan: &InjectionPlan) -> anyhow::Result<String> {
     let (changes, wrapper) = wrap::workload(&manifest, workload, plan)?;
     let rights = role::objects(workload, &wrapper, plan)?;
     let metadata = &rights[0]["metadata"];
@@ -66,9 +66,9 @@ fn inject(mut manifest: Manifest, workload: &Workload, plan: &Plan) -> anyhow::R
     }
     let documents = |objects: &[Value]| Vec::from_iter(objects.iter().map(yaml::block)).join("\n---\n");
     match plan.args.output {
-        Output::Patch => Ok(documents(&Vec::from_iter(changes.iter().map(patch::of)))),
-        Output::Rights => Ok(documents(&rights)),
-        Output::Manifests => {
+        Printout::Patch => Ok(documents(&Vec::from_iter(changes.iter().map(patch::of)))),
+        Printout::Rights => Ok(documents(&rights)),
+        Printout::Manifests => {
             changes.iter().try_for_each(|Change { place, new, .. }| manifest.replace(*place, new))?;
             // Each goes right behind the workload.
             rights.iter().rev().try_for_each(|object| manifest.put(workload.place, object))?;

@@ -24,7 +24,7 @@ pub const COMMAND: &str = "/container/command";
 /// A stored format: see "The record" in docs/commands.md.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct UndoRecord {
     v: u32,
     /// By list, the items that were added, each by its name or a port by its number.
     #[serde(default)]
@@ -40,10 +40,10 @@ pub struct Record {
     pub no_witness: bool,
 }
 
-pub struct Pod {
+pub struct PodTemplate {
     root: Value,
     index: usize,
-    pub record: Record,
+    pub record: UndoRecord,
     /// Whether the container had the wrapper in the input.
     pub was_wrapped: bool,
     /// Release 0.1.0 kept none.
@@ -63,13 +63,13 @@ fn key(item: &Value) -> String {
         .map_or_else(|| item["name"].as_str().unwrap_or_default().into(), Value::to_string)
 }
 
-impl Pod {
+impl PodTemplate {
     pub fn of(workload: &Workload, container: Option<&str>) -> anyhow::Result<Self> {
         let mut root = workload.spec()["template"].clone();
         let index = choose_container(&root["spec"], container)?;
         root["container"] = root["spec"]["containers"][index].clone();
         let was_wrapped = is_wrapped(&root["spec"]) && has_binary(&root["container"]);
-        let mut record = Record { v: 1, ..Record::default() };
+        let mut record = UndoRecord { v: 1, ..UndoRecord::default() };
         let text = root["metadata"]["annotations"][RECORD].as_str().filter(|_| was_wrapped);
         let lacks_record = was_wrapped && text.is_none();
         if let Some(text) = text {

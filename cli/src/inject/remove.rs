@@ -8,7 +8,7 @@ use super::{
     environment::Environment,
     helpers,
     manifest::Manifest,
-    pod::{COMMAND, Pod, is_wrapped},
+    pod::{COMMAND, PodTemplate, is_wrapped},
     probes, role, service,
     workload::Workload,
     wrapper::Wrapper,
@@ -17,7 +17,7 @@ use super::{
 pub fn from(mut manifest: Manifest, workload: &Workload) -> anyhow::Result<String> {
     const UNWRAPPED: &str = "it has no wrapper that `inject` has put in";
     ensure!(is_wrapped(workload.pod()), UNWRAPPED);
-    let mut pod = Pod::of(workload, None)?;
+    let mut pod = PodTemplate::of(workload, None)?;
     let environment = Environment::of(pod.container(), pod.spec(), &manifest, workload.namespace());
     let wrapper = Wrapper::found_in(&pod, environment)?.context(UNWRAPPED)?;
     let service = service::release(&manifest, workload, &wrapper)?;

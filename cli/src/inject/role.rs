@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use super::{
-    args::Plan,
+    args::InjectionPlan,
     json::{given, items},
     manifest::Manifest,
     workload::Workload,
@@ -63,7 +63,7 @@ fn are_a_wrappers(rules: &[Value]) -> bool {
         && rules.iter().all(|rule| known.iter().flat_map(items).any(|own| is_within(rule, own)))
 }
 
-pub fn objects(workload: &Workload, wrapper: &Wrapper, plan: &Plan) -> anyhow::Result<[Value; 2]> {
+pub fn objects(workload: &Workload, wrapper: &Wrapper, plan: &InjectionPlan) -> anyhow::Result<[Value; 2]> {
     let (metadata, account) = (metadata(workload, wrapper)?, account(workload.pod()));
     if account == DEFAULT_ACCOUNT {
         tracing::warn!(

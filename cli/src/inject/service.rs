@@ -7,14 +7,14 @@ use serde_json::Value;
 use super::{
     args::Consents,
     json::{fields, given, is_blank},
-    manifest::{Change, Manifest, Place, may_be_in},
+    manifest::{Change, Manifest, ObjectPlace, may_be_in},
     workload::Workload,
     wrapper::Wrapper,
 };
 
 #[derive(Clone, Copy)]
-struct Service<'a> {
-    place: Place,
+struct InputService<'a> {
+    place: ObjectPlace,
     name: &'a str,
     object: &'a Value,
 }
@@ -34,12 +34,12 @@ pub fn settle(
         changes.extend(release(manifest, workload, wrapper)?);
         wrapper.set_all("service", followed.as_deref());
     }
-    let services = Service::beside(manifest, workload);
+    let services = InputService::beside(manifest, workload);
     let is_in_input = |name: &&String| services.iter().any(|service| service.name == *name);
     if let Some(name) = consents.keep_service.iter().find(|name| !is_in_input(name)) {
         bail!("the Service {name} is not in the input; correct that --keep-service, or drop it");
     }
-    let is_unnamed = |service: &&Service| {
+    let is_unnamed = |service: &&InputService| {
         let reaches_standbys = !service.is_leader_only() || earlier.as_deref() == Some(service.name);
         service.selects(workload)
             && reaches_standbys
@@ -77,7 +77,7 @@ pub fn release(
     wrapper: &Wrapper,
 ) -> anyhow::Result<Option<Change>> {
     let Some(name) = wrapper.flag("service") else { return Ok(None) };
-    let service = Service::beside(manifest, workload).into_iter().find(|service| service.name == name);
+    let service = InputService::beside(manifest, workload).into_iter().find(|service| service.name == name);
     let service = service.with_context(|| {
         format!("the Service {name} follows the leader, and would reach nobody; add it to the input")
     })?;
@@ -88,9 +88,9 @@ pub fn release(
     }))
 }
 
-impl<'a> Service<'a> {
+impl<'a> InputService<'a> {
     fn beside(manifest: &'a Manifest, workload: &Workload) -> Vec<Self> {
-        let service = |(place, object): (Place, &'a Value)| {
+        let service = |(place, object): (ObjectPlace, &'a Value)| {
             let is_service = object["kind"] == "Service" && object["apiVersion"] == "v1";
             let name = given(&object["metadata"]["name"])?;
             (is_service && may_be_in(object, workload.namespace())).then_some(Self { place, name, object })

@@ -6,13 +6,13 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::{
-    args::{Output, Plan},
-    election::Settings,
+    args::{InjectionPlan, Printout},
+    election::ProgramSettings,
     json::{fields, given, items, whole},
     manifest::{Manifest, is_live, may_be_in},
-    pod::Pod,
+    pod::PodTemplate,
     role,
-    workload::{Kind, Workload},
+    workload::{Workload, WorkloadKind},
     wrapper::Wrapper,
 };
 use crate::{check::Mode, duration};
@@ -26,9 +26,9 @@ const KEDA_MAX_REPLICAS: u64 = 100;
 pub struct Subject<'a> {
     pub manifest: &'a Manifest,
     pub workload: &'a Workload,
-    pub pod: &'a Pod,
+    pub pod: &'a PodTemplate,
     pub wrapper: &'a Wrapper,
-    pub plan: &'a Plan<'a>,
+    pub plan: &'a InjectionPlan<'a>,
 }
 
 pub fn is_token_mount(mount: &Value) -> bool {
@@ -46,7 +46,8 @@ impl Subject<'_> {
         self.check_owner()?;
         self.check_credentials()?;
         self.check_namespace()?;
-        let settings = Settings::of(self.wrapper.words(self.pod.container()), &self.wrapper.environment);
+        let settings =
+            ProgramSettings::of(self.wrapper.words(self.pod.container()), &self.wrapper.environment);
         if self.plan.mode == Mode::ReleaseAfter {
             settings.ensure_one_on(
                 self.plan.lease,
@@ -74,7 +75,8 @@ impl Subject<'_> {
     /// Output that is applied behind the back of whoever installs the workload.
     fn check_owner(&self) -> anyhow::Result<()> {
         let metadata = &self.workload.object["metadata"];
-        let is_applied_by_hand = is_live(&self.workload.object) && self.plan.args.output == Output::Manifests;
+        let is_applied_by_hand =
+            is_live(&self.workload.object) && self.plan.args.output == Printout::Manifests;
         ensure!(
             !is_applied_by_hand || metadata["annotations"]["meta.helm.sh/release-name"].is_null(),
             "Helm has installed it, and its next upgrade would fail on the change or undo a part of it; run \
@@ -96,11 +98,11 @@ impl Subject<'_> {
             return Ok(());
         }
         ensure!(
-            self.workload.kind != Kind::DaemonSet,
+            self.workload.kind != WorkloadKind::DaemonSet,
             "only one of its pods would work, which is wrong if each serves its own node; pass --interchangeable if \
              any one can do the work of all"
         );
-        if self.workload.kind != Kind::StatefulSet {
+        if self.workload.kind != WorkloadKind::StatefulSet {
             return Ok(());
         }
         let scales_it = |scaler: &&Value| {
@@ -207,7 +209,7 @@ impl Subject<'_> {
             return Ok(());
         }
         // A StatefulSet names its pods' hosts itself.
-        let (spec, is_set) = (self.pod.spec(), self.workload.kind == Kind::StatefulSet);
+        let (spec, is_set) = (self.pod.spec(), self.workload.kind == WorkloadKind::StatefulSet);
         ensure!(
             spec["hostNetwork"] != true,
             "with hostNetwork its pods have their node's name, so nothing would be released; {OWN_NAME}"

@@ -8,12 +8,12 @@ use serde_json::Value;
 use super::{
     Args,
     json::{given, named},
-    manifest::{Manifest, Place},
+    manifest::{Manifest, ObjectPlace},
     pod,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum WorkloadKind {
     Deployment,
     StatefulSet,
     DaemonSet,
@@ -21,7 +21,7 @@ pub enum Kind {
     CronJob,
 }
 
-impl Kind {
+impl WorkloadKind {
     const ALL: [Self; 5] = [Self::Deployment, Self::StatefulSet, Self::DaemonSet, Self::Job, Self::CronJob];
 
     fn of(object: &Value) -> Option<Self> {
@@ -56,15 +56,15 @@ impl Kind {
 }
 
 pub struct Workload {
-    pub kind: Kind,
-    pub place: Place,
+    pub kind: WorkloadKind,
+    pub place: ObjectPlace,
     pub object: Value,
 }
 
 impl Workload {
     pub fn all(manifest: &Manifest) -> Vec<Self> {
         let workload = |(place, object): (_, &Value)| {
-            Some(Self { kind: Kind::of(object)?, place, object: object.clone() })
+            Some(Self { kind: WorkloadKind::of(object)?, place, object: object.clone() })
         };
         manifest.objects().into_iter().filter_map(workload).collect()
     }
@@ -114,7 +114,7 @@ impl Workload {
 
     /// A JSON pointer to the spec that has the pod's template.
     pub fn spec_pointer(&self) -> &'static str {
-        if self.kind == Kind::CronJob { "/spec/jobTemplate/spec" } else { "/spec" }
+        if self.kind == WorkloadKind::CronJob { "/spec/jobTemplate/spec" } else { "/spec" }
     }
 
     pub fn spec(&self) -> &Value {

@@ -4,13 +4,13 @@ use anyhow::ensure;
 use serde_json::json;
 
 use super::{
-    args::{Plan, stop_signal},
+    args::{InjectionPlan, stop_signal},
     capabilities,
     environment::{Environment, Variable},
     grace, helpers,
     json::given,
     manifest::{Change, Manifest},
-    pod::{COMMAND, Pod},
+    pod::{COMMAND, PodTemplate},
     probes, service,
     suitability::Subject,
     workload::Workload,
@@ -22,9 +22,9 @@ use crate::check::Mode;
 pub fn workload(
     manifest: &Manifest,
     workload: &Workload,
-    plan: &Plan,
+    plan: &InjectionPlan,
 ) -> anyhow::Result<(Vec<Change>, Wrapper)> {
-    let mut pod = Pod::of(workload, plan.args.container.as_deref())?;
+    let mut pod = PodTemplate::of(workload, plan.args.container.as_deref())?;
     let environment = Environment::of(pod.container(), pod.spec(), manifest, workload.namespace());
     let mut wrapper = Wrapper::around(&mut pod, environment, plan)?;
     wrapper.set("lease", plan.lease);
@@ -58,7 +58,12 @@ pub fn workload(
 }
 
 /// What the wrapper has to know of its pod. The host name, for one, need not be the pod's name.
-fn add_variables(pod: &mut Pod, wrapper: &Wrapper, workload: &Workload, mode: Mode) -> anyhow::Result<()> {
+fn add_variables(
+    pod: &mut PodTemplate,
+    wrapper: &Wrapper,
+    workload: &Workload,
+    mode: Mode,
+) -> anyhow::Result<()> {
     let routes = wrapper.has("service");
     // Each with its field, and whether the wrapper would go wrong if the container gave it another meaning.
     let mut variables = vec![

@@ -8,11 +8,11 @@ use kube_handover_proto::Timings;
 use serde_json::Value;
 
 use super::{
-    args::Plan,
+    args::InjectionPlan,
     environment::Environment,
     expansion::literal,
     json::{fields, items},
-    pod::Pod,
+    pod::PodTemplate,
 };
 use crate::{check::Mode, secrets, variables, yaml};
 
@@ -31,7 +31,7 @@ pub struct Wrapper {
 
 impl Wrapper {
     /// The one that an earlier run has put in.
-    pub fn found_in(pod: &Pod, environment: Environment) -> anyhow::Result<Option<Self>> {
+    pub fn found_in(pod: &PodTemplate, environment: Environment) -> anyhow::Result<Option<Self>> {
         let command = command(pod)?;
         let [binary, subcommand, rest @ ..] = command.as_slice() else { return Ok(None) };
         if !pod.was_wrapped || binary != BINARY {
@@ -42,7 +42,11 @@ impl Wrapper {
         Ok(Some(Self { subcommand: subcommand.clone(), flags, program, environment }))
     }
 
-    pub fn around(pod: &mut Pod, environment: Environment, plan: &Plan) -> anyhow::Result<Self> {
+    pub fn around(
+        pod: &mut PodTemplate,
+        environment: Environment,
+        plan: &InjectionPlan,
+    ) -> anyhow::Result<Self> {
         let subcommand = match plan.mode {
             Mode::Run => "run",
             Mode::ReleaseAfter => "release-after",
@@ -238,7 +242,7 @@ impl Wrapper {
     }
 }
 
-fn command(pod: &Pod) -> anyhow::Result<Vec<String>> {
+fn command(pod: &PodTemplate) -> anyhow::Result<Vec<String>> {
     // Not with serde's error, which quotes a command line that is written as one string.
     let command: Option<_> = serde_json::from_value(pod.container()["command"].clone())
         .ok()

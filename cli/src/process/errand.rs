@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncReadExt, net::unix::pipe};
 
 use super::{
-    CommandLine, THIS_BINARY, Variable, exit_code,
-    sys::{self, Group, Reaped, Tether, Ties},
+    CommandLine, EnvOverride, THIS_BINARY, exit_code,
+    sys::{self, ProcessGroup, Reaped, Tether, Ties},
 };
 
 /// The name under which this binary is a keeper.
@@ -34,7 +34,7 @@ pub struct Errand {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum ErrandReport {
     NotStarted(String),
     Exited { code: u8, has_left_anyone: bool },
 }
@@ -43,7 +43,7 @@ pub struct PendingReport(pipe::Receiver);
 
 impl PendingReport {
     /// `None` if the keeper has died first.
-    pub async fn read(mut self) -> Option<Report> {
+    pub async fn read(mut self) -> Option<ErrandReport> {
         let mut json = Vec::new();
         self.0.read_to_end(&mut json).await.ok()?;
         serde_json::from_slice(&json).ok()
@@ -53,7 +53,7 @@ impl PendingReport {
 impl Errand {
     pub fn start(
         command: &CommandLine,
-        variables: &[Variable],
+        variables: &[EnvOverride],
         keep_open: Option<BorrowedFd>,
     ) -> anyhow::Result<(Self, PendingReport)> {
         let (reader, writer) = io::pipe().context("cannot make a pipe")?;
@@ -62,7 +62,7 @@ impl Errand {
         let keeper = CommandLine { stop_signal: None, words: [&words[..], &command.words].concat() };
         let (tether, keep_open) =
             (Tether::new().ok(), Vec::from_iter(keep_open.into_iter().chain([writer.as_fd()])));
-        let ties = Ties { group: Group::Own, tether: tether.as_ref(), keep_open: &keep_open };
+        let ties = Ties { group: ProcessGroup::Own, tether: tether.as_ref(), keep_open: &keep_open };
         let keeper = keeper.spawn_from(THIS_BINARY.as_ref(), variables, ties)?;
         Ok((Self { keeper, is_over: false, _tether: tether }, report))
     }
@@ -81,7 +81,7 @@ pub fn keep() -> ExitCode {
     let tether = Tether::new().ok();
     let report = match start(&command, tether.as_ref()) {
         Ok(pid) => wait_for(pid),
-        Err(error) => Some(Report::NotStarted(with_causes(error.as_ref()))),
+        Err(error) => Some(ErrandReport::NotStarted(with_causes(error.as_ref()))),
     };
     if report.is_none_or(|report| serde_json::to_writer(File::from(pipe), &report).is_err()) {
         return ExitCode::FAILURE;
@@ -92,10 +92,10 @@ pub fn keep() -> ExitCode {
 
 fn start(command: &CommandLine, tether: Option<&Tether>) -> anyhow::Result<Pid> {
     set_child_subreaper(Some(getpid())).context("cannot adopt its orphans (PR_SET_CHILD_SUBREAPER)")?;
-    Ok(command.spawn(&[], Ties { group: Group::Own, tether, keep_open: &[] })?)
+    Ok(command.spawn(&[], Ties { group: ProcessGroup::Own, tether, keep_open: &[] })?)
 }
 
-fn wait_for(program: Pid) -> Option<Report> {
+fn wait_for(program: Pid) -> Option<ErrandReport> {
     let code = loop {
         match sys::reap_next() {
             Reaped::Child(pid, status) if pid == program => break exit_code(status),
@@ -107,7 +107,10 @@ fn wait_for(program: Pid) -> Option<Report> {
         match sys::reap_one() {
             Reaped::Child(..) => {}
             rest => {
-                return Some(Report::Exited { code, has_left_anyone: matches!(rest, Reaped::AllRunning) });
+                return Some(ErrandReport::Exited {
+                    code,
+                    has_left_anyone: matches!(rest, Reaped::AllRunning),
+                });
             }
         }
     }

@@ -17,14 +17,14 @@ use rustix::process::{Pid, geteuid, getpgid, getpgrp, getpid, getppid, getsid, s
 use tracing::warn;
 
 use super::{
-    CannotStart, CommandLine, Event, Received, Signals, Variable,
+    CannotStart, CommandLine, EnvOverride, Received, SignalEvent, Signals,
     errand::{Errand, PendingReport},
     search::{self, Sweep},
-    sys::{self, Group, Reaped, Tether, Ties},
+    sys::{self, ProcessGroup, Reaped, Tether, Ties},
 };
 
 #[derive(Default)]
-pub struct Family {
+pub struct ProcessFamily {
     /// COMMAND itself, until it is reaped.
     command: Option<Pid>,
     /// The id that it had.
@@ -44,7 +44,7 @@ pub struct Family {
     alive: bool,
 }
 
-impl Family {
+impl ProcessFamily {
     pub fn adopt_orphans() -> anyhow::Result<Self> {
         // PID 1 does so anyway, also in a sandbox that knows no subreapers.
         if getpid().is_init() {
@@ -70,7 +70,7 @@ impl Family {
     pub fn start(
         &mut self,
         command: &CommandLine,
-        variables: &[Variable],
+        variables: &[EnvOverride],
         keep_open: Option<BorrowedFd>,
     ) -> Result<Pid, CannotStart> {
         let strangers = std::mem::take(&mut self.strangers);
@@ -88,7 +88,7 @@ impl Family {
     pub fn start_errand(
         &mut self,
         command: &CommandLine,
-        variables: &[Variable],
+        variables: &[EnvOverride],
         keep_open: Option<BorrowedFd>,
     ) -> anyhow::Result<PendingReport> {
         let (errand, report) = Errand::start(command, variables, keep_open)?;
@@ -121,18 +121,18 @@ impl Family {
     }
 
     /// Waits for a signal or a change in the family, and looks after the family meanwhile. Cancel-safe.
-    pub async fn next(&mut self, signals: &mut Signals) -> Event {
+    pub async fn next(&mut self, signals: &mut Signals) -> SignalEvent {
         tokio::select! {
             biased;
             event = signals.next() => {
-                if let Event::ChildChanged = event {
+                if let SignalEvent::ChildChanged = event {
                     self.reap();
                 }
                 event
             }
             () = tokio::task::yield_now(), if !self.sweeps.is_empty() => {
                 self.sweep();
-                Event::ChildChanged
+                SignalEvent::ChildChanged
             }
         }
     }
@@ -237,16 +237,16 @@ fn send(pid: Pid, signal: i32) {
 }
 
 /// An init such as dumb-init signals our whole process group, so in that COMMAND would get each signal twice.
-fn group() -> Group {
+fn group() -> ProcessGroup {
     let has_terminal = io::stdin().is_terminal() || File::open("/dev/tty").is_ok();
     if !has_terminal {
-        Group::Own
+        ProcessGroup::Own
     } else if getppid().is_some_and(Pid::is_init) && getsid(None) == Ok(getpid()) {
         // No shell does job control here. From another session, the terminal can still be read as stdin.
-        Group::OwnSession
+        ProcessGroup::OwnSession
     } else {
         // Only the foreground group may read the terminal, and Ctrl-Z has to stop the work together with us.
-        Group::Ours
+        ProcessGroup::Ours
     }
 }
 

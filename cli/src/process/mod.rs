@@ -20,9 +20,9 @@ use std::{
 };
 
 use anyhow::Context;
-pub use family::Family;
+pub use family::ProcessFamily;
 use rustix::process::Pid;
-pub use signals::{Event, Received, Signals};
+pub use signals::{Received, SignalEvent, Signals};
 pub use sys::tie_to_parent;
 
 use crate::stop_signal::StopSignal;
@@ -36,7 +36,7 @@ pub fn check_keeper(user: &str) -> anyhow::Result<()> {
 }
 
 /// A name, and its value or that it must not be inherited.
-pub type Variable<'a> = (&'a str, Option<&'a str>);
+pub type EnvOverride<'a> = (&'a str, Option<&'a str>);
 
 /// COMMAND, and how to stop it.
 #[derive(Clone, clap::Args)]
@@ -70,7 +70,7 @@ impl CommandLine {
     }
 
     /// Starts it with `variables` and our environment, less our settings, to die with this thread.
-    fn spawn(&self, variables: &[Variable], ties: sys::Ties) -> Result<Pid, CannotStart> {
+    fn spawn(&self, variables: &[EnvOverride], ties: sys::Ties) -> Result<Pid, CannotStart> {
         self.spawn_from(self.program(), variables, ties)
     }
 
@@ -78,7 +78,7 @@ impl CommandLine {
     fn spawn_from(
         &self,
         program: &OsStr,
-        variables: &[Variable],
+        variables: &[EnvOverride],
         ties: sys::Ties,
     ) -> Result<Pid, CannotStart> {
         let inherited = env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));

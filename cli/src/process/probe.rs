@@ -20,7 +20,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{CommandLine, Event, Family, Signals, THIS_BINARY};
+use super::{CommandLine, ProcessFamily, SignalEvent, Signals, THIS_BINARY};
 use crate::stop_signal::StopSignal;
 
 /// The name under which this binary is a keeper.
@@ -70,13 +70,13 @@ pub fn keep() -> ExitCode {
 
 async fn run_to_the_end() -> anyhow::Result<ExitCode> {
     let command = CommandLine::new(env::args().skip(1).collect()).context("there is no command")?;
-    let (mut signals, mut family) = (Signals::listen(StopSignal::TERM)?, Family::adopt_orphans()?);
+    let (mut signals, mut family) = (Signals::listen(StopSignal::TERM)?, ProcessFamily::adopt_orphans()?);
     // Only to hear of the reader's end. It stays blocking, since the command shares it.
     let output = pipe::Sender::from_owned_fd_unchecked(io::stdout().as_fd().try_clone_to_owned()?)?;
     family.start(&command, &[], None)?;
     while family.has_command() {
         tokio::select! {
-            event = family.next(&mut signals) => if let Event::Stop(_) = event { break },
+            event = family.next(&mut signals) => if let SignalEvent::Stop(_) = event { break },
             _ = output.ready(Interest::ERROR) => break,
         }
     }

@@ -39,7 +39,7 @@ impl Received {
     }
 }
 
-pub enum Event {
+pub enum SignalEvent {
     /// The first SIGTERM, SIGINT or `--stop-signal`.
     Stop(Received),
     /// A later one that is no mere repeat.
@@ -73,7 +73,7 @@ impl Signals {
     }
 
     /// Cancel-safe.
-    pub async fn next(&mut self) -> Event {
+    pub async fn next(&mut self) -> SignalEvent {
         loop {
             while let Some(info) = self.pending.next() {
                 let typed = [SIGINT, SIGQUIT, SIGWINCH].contains(&info.si_signo);
@@ -90,11 +90,11 @@ impl Signals {
     }
 
     /// `None` for a repeat.
-    fn event(&mut self, signal: Received) -> Option<Event> {
+    fn event(&mut self, signal: Received) -> Option<SignalEvent> {
         match signal.number {
-            SIGCHLD => return Some(Event::ChildChanged),
+            SIGCHLD => return Some(SignalEvent::ChildChanged),
             number if ![SIGTERM, SIGINT, self.stop.number()].contains(&number) => {
-                return Some(Event::Other(signal));
+                return Some(SignalEvent::Other(signal));
             }
             _ => {}
         }
@@ -103,6 +103,6 @@ impl Signals {
             return None;
         }
         let earlier = self.last_stop.replace(Instant::now());
-        Some(if earlier.is_some() { Event::Hurry(signal) } else { Event::Stop(signal) })
+        Some(if earlier.is_some() { SignalEvent::Hurry(signal) } else { SignalEvent::Stop(signal) })
     }
 }

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use crate::process::CommandLine;
 
 #[derive(Clone)]
-pub enum Action {
+pub enum WarmAction {
     Post(Url),
     Run(CommandLine),
 }
@@ -23,7 +23,7 @@ pub struct Url(Uri);
 
 /// Why an action has not succeeded.
 #[derive(Debug, thiserror::Error)]
-pub enum Failed {
+pub enum ActionFailure {
     /// It is over, and nothing more will come of it.
     #[error("{0}")]
     Refused(String),
@@ -32,7 +32,7 @@ pub enum Failed {
     InDoubt(String),
 }
 
-impl FromStr for Action {
+impl FromStr for WarmAction {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
@@ -81,15 +81,15 @@ impl Url {
         TcpStream::connect(format!("{host}:{port}")).await
     }
 
-    pub async fn post(&self, connection: TcpStream, term: &Term) -> Result<(), Failed> {
+    pub async fn post(&self, connection: TcpStream, term: &Term) -> Result<(), ActionFailure> {
         match self.exchange(connection, term).await {
             // The request is only queued, or a proxy has passed it on and given up.
             Ok(status @ (StatusCode::ACCEPTED | StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT)) => {
-                Err(Failed::InDoubt(format!("status {status}")))
+                Err(ActionFailure::InDoubt(format!("status {status}")))
             }
             Ok(status) if status.is_success() => Ok(()),
-            Ok(status) => Err(Failed::Refused(format!("status {status}"))),
-            Err(error) => Err(Failed::InDoubt(internals::with_causes(error.as_ref()))),
+            Ok(status) => Err(ActionFailure::Refused(format!("status {status}"))),
+            Err(error) => Err(ActionFailure::InDoubt(internals::with_causes(error.as_ref()))),
         }
     }
 
@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn an_action_is_a_plain_url_or_words() {
         for text in ["http://localhost:9000/promote?now=1", "http://[::1]:9000", " http://localhost/a\n"] {
-            assert!(matches!(text.parse(), Ok(Action::Post(_))), "{text}");
+            assert!(matches!(text.parse(), Ok(WarmAction::Post(_))), "{text}");
         }
         for text in [
             "curl -XPOST https://localhost/",
@@ -133,7 +133,7 @@ mod tests {
             "redis-cli set a '>'",
             "curl h/?a=1&b=2 \\\n -d \"\\\";\"",
         ] {
-            assert!(matches!(text.parse(), Ok(Action::Run(_))), "{text}");
+            assert!(matches!(text.parse(), Ok(WarmAction::Run(_))), "{text}");
         }
         for (text, cause) in [
             (" ", "URL or a command line"),
@@ -148,7 +148,10 @@ mod tests {
             ("pause>file", "sh -c"),
             ("pause&", "sh -c"),
         ] {
-            assert!(text.parse::<Action>().is_err_and(|error| error.to_string().contains(cause)), "{text}");
+            assert!(
+                text.parse::<WarmAction>().is_err_and(|error| error.to_string().contains(cause)),
+                "{text}"
+            );
         }
     }
 }

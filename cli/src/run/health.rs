@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
-    probe::{Probe, Prober, Tolerance, Verdict, awake_for},
+    probe::{Probe, ProbeVerdict, Prober, Tolerance, awake_for},
     standby::Failing,
 };
 use crate::duration;
@@ -48,7 +48,7 @@ pub struct Flags {
     health_timeout: Duration,
 }
 
-pub struct Health {
+pub struct ProgramHealth {
     startup: Option<Probe>,
     /// A startup probe until it has passed, and a liveness probe from then on.
     url: Option<Probe>,
@@ -63,7 +63,7 @@ pub struct Health {
 /// Why the term has to end.
 struct Stalled(String);
 
-impl Health {
+impl ProgramHealth {
     pub fn new(flags: &Flags, revision: Option<String>) -> anyhow::Result<Self> {
         let start_timeout =
             flags.start_timeout.unwrap_or(START_TIMEOUT.saturating_add(flags.allowed_start()));
@@ -185,7 +185,7 @@ fn on_all_passed(term: &Term, began: Instant) {
 /// Cancel-safe. A trial that runs out of time is put down to the last miss.
 async fn attempt(prober: &mut Prober, term: &Term) {
     prober.next().await;
-    if let Verdict::Open(cause) | Verdict::Fails(cause) = prober.verdict() {
+    if let ProbeVerdict::Open(cause) | ProbeVerdict::Fails(cause) = prober.verdict() {
         internals::diagnose(term, &format!("{}: {cause}", prober.probe.target));
     }
 }
@@ -204,14 +204,14 @@ async fn start(
             limit = &mut *limit => Some(limit),
         };
         return Err(Stalled(match (prober.verdict(), over) {
-            (Verdict::Passes, _) => return Ok(Some(prober)),
-            (Verdict::Open(_), None) => continue,
-            (Verdict::Open(cause), Some(limit)) => format!(
+            (ProbeVerdict::Passes, _) => return Ok(Some(prober)),
+            (ProbeVerdict::Open(_), None) => continue,
+            (ProbeVerdict::Open(cause), Some(limit)) => format!(
                 "{} has not answered within the start timeout of {limit} ({})",
                 prober.probe.target,
                 internals::printable(cause)
             ),
-            (Verdict::Fails(cause), _) => format!("startup: {}", prober.failure(cause)),
+            (ProbeVerdict::Fails(cause), _) => format!("startup: {}", prober.failure(cause)),
         }));
     }
 }
@@ -227,9 +227,11 @@ async fn follow_liveness(
     };
     loop {
         match prober.verdict() {
-            Verdict::Open(_) => {}
-            Verdict::Passes => passed.cancel(),
-            Verdict::Fails(cause) => return Err(Stalled(format!("liveness: {}", prober.failure(cause)))),
+            ProbeVerdict::Open(_) => {}
+            ProbeVerdict::Passes => passed.cancel(),
+            ProbeVerdict::Fails(cause) => {
+                return Err(Stalled(format!("liveness: {}", prober.failure(cause))));
+            }
         }
         attempt(&mut prober, term).await;
     }
@@ -251,8 +253,8 @@ async fn follow_readiness(
         if std::mem::discriminant(prober.verdict()) == before {
             continue;
         }
-        internals::report_ready(term, *prober.verdict() == Verdict::Passes);
-        if let Verdict::Fails(cause) = prober.verdict() {
+        internals::report_ready(term, *prober.verdict() == ProbeVerdict::Passes);
+        if let ProbeVerdict::Fails(cause) = prober.verdict() {
             warn!(reason = "command_unready", "readiness: {}", prober.failure(cause));
         } else {
             info!(reason = "command_ready", "readiness: {} passes", prober.probe.target);
@@ -272,7 +274,7 @@ mod tests {
         let start_timeout = |flag: &str| {
             let cli = crate::Cli::parse_from(["", "run", "--lease=a", flag, "true"]);
             let crate::Command::Run(args) = cli.command else { unreachable!() };
-            Health::new(&args.health, None).unwrap().start_timeout.as_secs()
+            ProgramHealth::new(&args.health, None).unwrap().start_timeout.as_secs()
         };
         assert_eq!(start_timeout("--health-url=http://localhost/"), 120);
         for (kind, fields, allowed) in [

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube_handover::{Leadership, Reason, internals};
 
-use super::supervisor::Ending;
+use super::supervisor::CommandEnd;
 use crate::duration;
 
 /// `EX_TEMPFAIL` of sysexits.h.
@@ -34,9 +34,15 @@ impl Flags {
     }
 
     /// `code` is 0 for a requested stop that went well, and `stopped` takes its place.
-    pub fn exit_code(&self, leadership: &Leadership, ending: Option<Ending>, code: u8, stopped: u8) -> u8 {
+    pub fn exit_code(
+        &self,
+        leadership: &Leadership,
+        ending: Option<CommandEnd>,
+        code: u8,
+        stopped: u8,
+    ) -> u8 {
         match ending {
-            Some(Ending::ByItself(_)) => code,
+            Some(CommandEnd::ByItself(_)) => code,
             _ if internals::gave_up(leadership) => self.skipped_exit_code,
             _ if !self.once && code == 0 => stopped,
             _ if !self.once => code,

@@ -21,9 +21,9 @@ use kube_handover::{
 };
 
 use self::{
-    action::Action,
-    health::Health,
-    supervisor::{Ending, Supervisor},
+    action::WarmAction,
+    health::ProgramHealth,
+    supervisor::{CommandEnd, Supervisor},
 };
 use crate::{
     cluster, duration,
@@ -68,10 +68,10 @@ pub struct Args {
     standby: standby::Flags,
     /// Start COMMAND at once, passive, and do this on winning: an http:// URL to POST to, or a command line
     #[arg(long, value_name = "ACTION", requires = "demote")]
-    promote: Option<Action>,
+    promote: Option<WarmAction>,
     /// Do this at the end of a term. Its success says that the work has stopped; otherwise COMMAND is killed
     #[arg(long, value_name = "ACTION", requires = "promote")]
-    demote: Option<Action>,
+    demote: Option<WarmAction>,
     #[command(flatten)]
     health: health::Flags,
     /// Make this Service, which has no selector, reach only the leader
@@ -108,7 +108,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let signals = Signals::listen(args.command.stops_on())?;
     // A warm program has started before its pod is ready, and what is no service is in no rollout.
     let on_trial = args.revision.on_trial().filter(|_| args.promote.is_none() && args.is_service());
-    let health = Health::new(&args.health, on_trial)?;
+    let health = ProgramHealth::new(&args.health, on_trial)?;
     let election = args.election(cluster.config()?, &health)?;
     election.validate()?;
     if args.job.once && args.promote.is_some() {
@@ -118,7 +118,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     }
     args.command.check()?;
     for (flag, action) in [("--promote", &args.promote), ("--demote", &args.demote)] {
-        if let Some(Action::Run(command)) = action {
+        if let Some(WarmAction::Run(command)) = action {
             command.check().context(flag)?;
             crate::process::check_keeper(&format!("a command as {flag}"))?;
         }
@@ -144,7 +144,7 @@ impl Args {
         (self.http.is_some() || self.promote.is_some() || self.service.is_some()) && !self.job.is_one()
     }
 
-    fn election(&self, config: kube::Config, health: &Health) -> anyhow::Result<Election> {
+    fn election(&self, config: kube::Config, health: &ProgramHealth) -> anyhow::Result<Election> {
         fn set<T>(election: Election, value: Option<T>, setter: fn(Election, T) -> Election) -> Election {
             value.into_iter().fold(election, setter)
         }
@@ -179,17 +179,17 @@ fn serve_probes(election: &Election, address: &str) -> anyhow::Result<ProbeServe
     Ok(server)
 }
 
-fn exit_code(ending: Option<Ending>, elected: Result<(), Error>) -> anyhow::Result<u8> {
+fn exit_code(ending: Option<CommandEnd>, elected: Result<(), Error>) -> anyhow::Result<u8> {
     let code = match (ending, &elected) {
-        (Some(Ending::ByItself(code)), _) => code,
-        (Some(Ending::Killed), _) | (_, Err(Error::Forced)) => FORCED,
-        (Some(Ending::Stopped(code)), _) if code != 0 => code,
+        (Some(CommandEnd::ByItself(code)), _) => code,
+        (Some(CommandEnd::Killed), _) | (_, Err(Error::Forced)) => FORCED,
+        (Some(CommandEnd::Stopped(code)), _) if code != 0 => code,
         (_, Ok(())) => 0,
         (_, Err(error)) => bail!(with_causes(error)),
     };
     // A failure of the work itself has been logged, and so has a kill. That of a mere helper is no error.
     let is_news = |error: &Error| {
-        !matches!((error, ending), (Error::Work(_), _) | (Error::Forced, Some(Ending::ByItself(_))))
+        !matches!((error, ending), (Error::Work(_), _) | (Error::Forced, Some(CommandEnd::ByItself(_))))
     };
     if let Some(error) = elected.err().filter(is_news) {
         tracing::error!("{}", with_causes(&error));

@@ -8,7 +8,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::probe::{Probe, Prober, Verdict, awake_for};
+use super::probe::{Probe, ProbeVerdict, Prober, awake_for};
 
 const READY_PERIOD: Duration = Duration::from_millis(500);
 
@@ -82,8 +82,8 @@ fn check(name: String, probe: Probe, hint: &str, failing: &Failing) -> Check {
         async move {
             let mut prober = prober.lock().await;
             let cause = match prober.next().await {
-                Verdict::Passes => None,
-                Verdict::Open(cause) | Verdict::Fails(cause) => Some(cause.clone()),
+                ProbeVerdict::Passes => None,
+                ProbeVerdict::Open(cause) | ProbeVerdict::Fails(cause) => Some(cause.clone()),
             };
             failing.note(&key, cause.as_ref().map(|cause| prober.failure(cause)));
             cause.map_or(Ok(()), |cause| Err(cause.into()))

@@ -19,10 +19,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{Args, health::Health};
+use super::{Args, health::ProgramHealth};
 use crate::{
     duration,
-    process::{self, CannotStart, Event, Family, KillCause, Received, Signals, Variable},
+    process::{self, CannotStart, EnvOverride, KillCause, ProcessFamily, Received, SignalEvent, Signals},
 };
 
 const IDENTITY: &str = "KUBE_HANDOVER_IDENTITY";
@@ -34,7 +34,7 @@ const USUAL_GRACE_PERIOD: Duration = Duration::from_secs(30);
 
 /// How the last COMMAND ended, where that decides the exit code.
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum CommandEnd {
     ByItself(u8),
     /// On a requested stop. Dying of that very request counts as 0.
     Stopped(u8),
@@ -43,7 +43,7 @@ pub enum Ending {
 
 /// Why the term ends as `work_failed`.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum CommandFailure {
     #[error("the command exited with code {0}")]
     Exited(u8),
     #[error("the command cannot be started")]
@@ -51,25 +51,25 @@ pub enum Failure {
 }
 
 /// The election's work.
-pub struct Work(mpsc::UnboundedSender<Job>);
+pub struct Work(mpsc::UnboundedSender<Assignment>);
 
-struct Job {
+struct Assignment {
     term: Term,
     /// Used or dropped when COMMAND itself has exited.
-    running: oneshot::Sender<Failure>,
+    running: oneshot::Sender<CommandFailure>,
 }
 
 impl Work {
-    pub fn run(&self, term: Term) -> impl Future<Output = Result<(), Failure>> + use<> {
+    pub fn run(&self, term: Term) -> impl Future<Output = Result<(), CommandFailure>> + use<> {
         let (running, exited) = oneshot::channel();
-        _ = self.0.send(Job { term, running });
+        _ = self.0.send(Assignment { term, running });
         exited.map(|failure| failure.map_or(Ok(()), Err))
     }
 }
 
 pub struct Supervisor<'a> {
     args: &'a Args,
-    health: &'a Health,
+    health: &'a ProgramHealth,
     leadership: Leadership,
     shutdown: CancellationToken,
     force: CancellationToken,
@@ -79,25 +79,25 @@ pub struct Supervisor<'a> {
     giving_way: Option<Instant>,
     /// The last term was ended by `prestop`: that is the requested stop, and its SIGTERM comes later.
     prestopped: bool,
-    jobs: mpsc::UnboundedReceiver<Job>,
+    assignments: mpsc::UnboundedReceiver<Assignment>,
     signals: Signals,
-    family: Family,
+    family: ProcessFamily,
     /// When COMMAND was last started.
     started: Instant,
     /// A field, so that it outlives a cancelled [`serve`](Self::serve).
     term: Option<Term>,
-    ending: Result<Option<Ending>, CannotStart>,
+    ending: Result<Option<CommandEnd>, CannotStart>,
 }
 
 impl<'a> Supervisor<'a> {
     /// The first request to stop ends the election, and the second forces it.
     pub fn new(
         args: &'a Args,
-        health: &'a Health,
+        health: &'a ProgramHealth,
         signals: Signals,
         election: Election,
     ) -> anyhow::Result<(Self, Election, Work)> {
-        let (work, jobs) = mpsc::unbounded_channel();
+        let (work, assignments) = mpsc::unbounded_channel();
         let (shutdown, force) = (CancellationToken::new(), CancellationToken::new());
         let election = election
             .shutdown_on(shutdown.clone().cancelled_owned())
@@ -111,9 +111,9 @@ impl<'a> Supervisor<'a> {
             request: args.command.stops_on().into(),
             giving_way: None,
             prestopped: false,
-            jobs,
+            assignments,
             signals,
-            family: Family::adopt_orphans()?,
+            family: ProcessFamily::adopt_orphans()?,
             started: Instant::now(),
             term: None,
             ending: Ok(None),
@@ -135,10 +135,10 @@ impl<'a> Supervisor<'a> {
                         self.leave_if_exited();
                     }
                 }
-                Some(job) = self.jobs.recv() => {
+                Some(assignment) = self.assignments.recv() => {
                     match warm {
-                        Some((promote, demote)) => self.lead_warm(job, promote, demote).await,
-                        None => self.lead(job).await,
+                        Some((promote, demote)) => self.lead_warm(assignment, promote, demote).await,
+                        None => self.lead(assignment).await,
                     }
                     // The election ends by itself, unless the term happened to be ending at that moment.
                     if !matches!(self.ending, Ok(None)) && !self.prestopped {
@@ -150,7 +150,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Call once the election has returned. Nothing may outlive it.
-    pub async fn finish(mut self) -> Result<Option<Ending>, CannotStart> {
+    pub async fn finish(mut self) -> Result<Option<CommandEnd>, CannotStart> {
         self.stop_passive().await;
         self.family.kill();
         let reaped = async {
@@ -162,7 +162,7 @@ impl<'a> Supervisor<'a> {
         if tokio::time::timeout(LAST_WAIT, reaped).await.is_err() {
             tracing::error!(reason = "command_unkillable", "SIGKILL has not ended the command");
             std::mem::forget(self.term); // Dropping it would say that the work has stopped.
-            return Ok(Some(Ending::Killed));
+            return Ok(Some(CommandEnd::Killed));
         }
         self.ending
     }
@@ -175,16 +175,16 @@ impl<'a> Supervisor<'a> {
         self.family.terminate(self.args.command.stop_for(self.request));
     }
 
-    fn on_signal(&mut self, event: Event) {
+    fn on_signal(&mut self, event: SignalEvent) {
         match event {
-            Event::Stop(signal) => {
+            SignalEvent::Stop(signal) => {
                 self.request = signal;
                 self.shutdown.cancel();
             }
-            Event::Hurry(_) => self.force.cancel(),
-            Event::Other(signal) if self.family.has_command() => self.family.forward(signal),
-            Event::Other(signal) => self.give_way(signal),
-            Event::ChildChanged => {}
+            SignalEvent::Hurry(_) => self.force.cancel(),
+            SignalEvent::Other(signal) if self.family.has_command() => self.family.forward(signal),
+            SignalEvent::Other(signal) => self.give_way(signal),
+            SignalEvent::ChildChanged => {}
         }
     }
 
@@ -204,7 +204,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    async fn lead(&mut self, Job { term, running }: Job) {
+    async fn lead(&mut self, Assignment { term, running }: Assignment) {
         let (mut stopping, mut forced) = (pin!(term.stopping().fuse()), pin!(term.forced().fuse()));
         self.family.note_strangers();
         if self.shutdown.is_cancelled() || !term.is_valid() || term.end_reason().is_some() {
@@ -215,7 +215,7 @@ impl<'a> Supervisor<'a> {
         if let Err(error) = self.start(&term_variables(&term, &term.token().to_string())) {
             internals::diagnose(&term, &internals::with_causes(&error));
             self.ending = Err(error);
-            _ = running.send(Failure::NotStarted);
+            _ = running.send(CommandFailure::NotStarted);
             return;
         }
         self.term = Some(term.clone());
@@ -245,7 +245,7 @@ impl<'a> Supervisor<'a> {
                 asked |= self.shutdown.is_cancelled();
                 // After a freeze only the clock knows that a successor may have worked beside it.
                 asked |= self.args.job.once && self.term.as_ref().is_some_and(|term| !term.is_valid());
-                let exited = Failure::Exited(process::exit_code(status));
+                let exited = CommandFailure::Exited(process::exit_code(status));
                 internals::diagnose(&term, &exited.to_string());
                 if !asked && !status.success() {
                     _ = running.send(exited);
@@ -290,7 +290,7 @@ impl<'a> Supervisor<'a> {
         self.args.crash_takeover.then(internals::alive_socket).and_then(Result::ok)
     }
 
-    fn start(&mut self, variables: &[Variable]) -> Result<(), CannotStart> {
+    fn start(&mut self, variables: &[EnvOverride]) -> Result<(), CannotStart> {
         let proof_of_life = self.proof_of_life();
         let pid = self.family.start(&self.args.command, variables, proof_of_life)?;
         self.started = Instant::now();
@@ -298,21 +298,21 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    fn ending(&self, asked: bool) -> Option<Ending> {
+    fn ending(&self, asked: bool) -> Option<CommandEnd> {
         let code = self.family.status().map(process::exit_code);
         let requests = [libc::SIGTERM, libc::SIGINT, self.args.command.stops_on().number()];
         match code {
             // Whatever has become of those that it left behind.
-            Some(code) if !asked => Some(Ending::ByItself(code)),
+            Some(code) if !asked => Some(CommandEnd::ByItself(code)),
             // After a loss or a step-down this process stands by, and may yet stop well.
             _ if asked && !self.shutdown.is_cancelled() && !self.prestopped => None,
-            _ if self.family.was_killed() => Some(Ending::Killed),
-            Some(code) if requests.contains(&(i32::from(code) - 128)) => Some(Ending::Stopped(0)),
-            code => code.map(Ending::Stopped),
+            _ if self.family.was_killed() => Some(CommandEnd::Killed),
+            Some(code) if requests.contains(&(i32::from(code) - 128)) => Some(CommandEnd::Stopped(0)),
+            code => code.map(CommandEnd::Stopped),
         }
     }
 }
 
-fn term_variables<'a>(term: &'a Term, token: &'a str) -> [Variable<'a>; 2] {
+fn term_variables<'a>(term: &'a Term, token: &'a str) -> [EnvOverride<'a>; 2] {
     [(IDENTITY, Some(term.identity())), (TOKEN, Some(token))]
 }

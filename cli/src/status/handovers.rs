@@ -20,7 +20,7 @@ const REASONS: [&str; 2] =
 /// An item of `handovers` in `status NAME -o json`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Handover {
+pub struct HandoverEvent {
     time: String,
     age_seconds: f64,
     reason: String,
@@ -28,7 +28,7 @@ pub struct Handover {
 }
 
 /// The oldest first.
-pub async fn last(leases: &Leases, name: &str) -> Result<Vec<Handover>, RequestError> {
+pub async fn last(leases: &Leases, name: &str) -> Result<Vec<HandoverEvent>, RequestError> {
     let mut all: Vec<_> =
         leases.events(name).await?.iter().filter_map(|(event, now)| read(event, *now)).collect();
     // They come in the order of their names, which tells those of one second apart.
@@ -36,11 +36,11 @@ pub async fn last(leases: &Leases, name: &str) -> Result<Vec<Handover>, RequestE
     Ok(all.drain(all.len().saturating_sub(SHOWN)..).map(|(_, handover)| handover).collect())
 }
 
-fn read(event: &Value, now: WallTime) -> Option<(Timestamp, Handover)> {
+fn read(event: &Value, now: WallTime) -> Option<(Timestamp, HandoverEvent)> {
     let reason = event["reason"].as_str().filter(|reason| REASONS.contains(reason))?;
     let time: Timestamp = event["lastTimestamp"].as_str()?.parse().ok()?;
     let age = now.0.saturating_sub(time.as_microsecond()).try_into().unwrap_or_default();
-    let handover = Handover {
+    let handover = HandoverEvent {
         time: time.to_string(),
         age_seconds: seconds(Duration::from_micros(age)),
         reason: reason.into(),
@@ -50,8 +50,8 @@ fn read(event: &Value, now: WallTime) -> Option<(Timestamp, Handover)> {
 }
 
 /// Rows for the table of `status NAME`.
-pub fn rows(handovers: &Result<Vec<Handover>, RequestError>) -> Vec<[String; 2]> {
-    let line = |handover: &Handover| {
+pub fn rows(handovers: &Result<Vec<HandoverEvent>, RequestError>) -> Vec<[String; 2]> {
+    let line = |handover: &HandoverEvent| {
         let age = span(Some(handover.age_seconds.max(1.0)), " ago");
         format!("{age}: {}", handover.message)
     };

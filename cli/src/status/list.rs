@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use kube_handover::internals::{Leases, Selection};
 use kube_handover_proto::{Instant, commands::Observation};
 
-use super::{Report, output::Format};
+use super::{LeaseReport, output::FormatFlags};
 use crate::{lease_name, text};
 
 /// Between two lists, unless a list takes longer.
@@ -32,7 +32,7 @@ pub struct Flags {
 /// By namespace and name.
 type ByLease<T> = BTreeMap<(String, String), T>;
 
-pub async fn main(leases: &Leases, flags: Flags, format: Format) -> anyhow::Result<()> {
+pub async fn main(leases: &Leases, flags: Flags, format: FormatFlags) -> anyhow::Result<()> {
     let Flags { all_namespaces, heartbeats, selector, chunk_size } = flags;
     let selection = Selection {
         all_namespaces,
@@ -77,14 +77,14 @@ async fn judge_all(
     leases: &Leases,
     selection: &Selection,
     mut undecided: ByLease<Observation>,
-) -> anyhow::Result<Vec<Report>> {
+) -> anyhow::Result<Vec<LeaseReport>> {
     let mut reports = ByLease::new();
     let (began, mut now) = (std::time::Instant::now(), Instant::default());
     loop {
         undecided.retain(|key @ (namespace, name), observation| {
             let report = match observation.verdict(now) {
-                Some(verdict) => Report::new(namespace, name, observation, now, verdict),
-                None if selection.all_namespaces => Report::unsure(namespace, name, observation, now),
+                Some(verdict) => LeaseReport::new(namespace, name, observation, now, verdict),
+                None if selection.all_namespaces => LeaseReport::unsure(namespace, name, observation, now),
                 None => return true,
             };
             reports.insert(key.clone(), report);

@@ -12,14 +12,14 @@ use anyhow::bail;
 use kube_handover::internals::Leases;
 use kube_handover_proto::commands::Verdict;
 
-pub use self::report::Report;
+pub use self::report::LeaseReport;
 use self::{
-    handovers::Handover,
-    output::{Format, Output, or_dash, span},
+    handovers::HandoverEvent,
+    output::{FormatFlags, OutputFormat, or_dash, span},
 };
 use crate::{
     cluster,
-    follow::{Follower, Patience},
+    follow::{Follower, RetryWindow},
     lease_name, text,
 };
 
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(value_parser = lease_name::parse)]
     name: Option<String>,
     #[command(flatten)]
-    format: Format,
+    format: FormatFlags,
     /// Print a line for each change, with the gap between leaders
     #[arg(short, long, requires = "name", conflicts_with_all = ["all_namespaces", "selector"])]
     watch: bool,
@@ -49,9 +49,9 @@ Examples:
 #[derive(serde::Serialize)]
 struct Description<'a> {
     #[serde(flatten)]
-    report: &'a Report,
+    report: &'a LeaseReport,
     /// `None` if Events cannot be listed.
-    handovers: Option<Vec<Handover>>,
+    handovers: Option<Vec<HandoverEvent>>,
 }
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
@@ -64,13 +64,13 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     Ok(ExitCode::SUCCESS)
 }
 
-async fn describe(leases: &Leases, name: &str, format: Format) -> anyhow::Result<()> {
-    let mut follower = Follower::start(leases, name, &mut Patience::new(Duration::ZERO)).await?;
+async fn describe(leases: &Leases, name: &str, format: FormatFlags) -> anyhow::Result<()> {
+    let mut follower = Follower::start(leases, name, &mut RetryWindow::new(Duration::ZERO)).await?;
     if format.is_names() && follower.observation.record().is_some() {
         return text::print(&lease_name::qualified(name));
     }
     let verdict = follower.verdict().await?;
-    let report = Report::new(leases.namespace(), name, &follower.observation, follower.now(), verdict);
+    let report = LeaseReport::new(leases.namespace(), name, &follower.observation, follower.now(), verdict);
     let (lease, remedy) = (format!("{}/{name}", report.namespace), or_dash(&report.remedy));
     if format.is_data() {
         format.print_data(&Description {
@@ -104,8 +104,8 @@ async fn describe(leases: &Leases, name: &str, format: Format) -> anyhow::Result
     )
 }
 
-async fn watch(leases: &Leases, name: &str, format: Format) -> anyhow::Result<()> {
-    let mut follower = Follower::start(leases, name, &mut Patience::new(Duration::MAX)).await?;
+async fn watch(leases: &Leases, name: &str, format: FormatFlags) -> anyhow::Result<()> {
+    let mut follower = Follower::start(leases, name, &mut RetryWindow::new(Duration::MAX)).await?;
     let (mut shown, mut new_term, mut was_blind) = (None, false, false);
     loop {
         if let Some(error) = follower.trouble.as_ref().filter(|_| !was_blind) {
@@ -114,7 +114,7 @@ async fn watch(leases: &Leases, name: &str, format: Format) -> anyhow::Result<()
         was_blind = follower.trouble.is_some();
         if let Some(verdict) = follower.observation.verdict(follower.now()).filter(|_| !was_blind) {
             let mut report =
-                Report::new(leases.namespace(), name, &follower.observation, follower.now(), verdict);
+                LeaseReport::new(leases.namespace(), name, &follower.observation, follower.now(), verdict);
             report.gap_seconds = follower.observation.gap().filter(|_| new_term).map(report::seconds);
             let state =
                 Some((report.reason, report.holder.clone(), report.next.clone(), report.trials.clone()));
@@ -127,12 +127,12 @@ async fn watch(leases: &Leases, name: &str, format: Format) -> anyhow::Result<()
     }
 }
 
-fn print_change(report: &Report, format: Format) -> anyhow::Result<()> {
+fn print_change(report: &LeaseReport, format: FormatFlags) -> anyhow::Result<()> {
     match format.output {
-        Output::Json => return format.print_data(report),
-        Output::Yaml => return text::print("---").and_then(|()| format.print_data(report)),
-        Output::Name => return text::print(&lease_name::qualified(&report.name)),
-        Output::Text | Output::Wide => {}
+        OutputFormat::Json => return format.print_data(report),
+        OutputFormat::Yaml => return text::print("---").and_then(|()| format.print_data(report)),
+        OutputFormat::Name => return text::print(&lease_name::qualified(&report.name)),
+        OutputFormat::Text | OutputFormat::Wide => {}
     }
     let mut line = format!("{:.3}  {}: {}", jiff::Timestamp::now(), report.verdict, report.message);
     let gap = report.gap_seconds.map(|gap| span(Some(gap), ""));

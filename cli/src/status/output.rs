@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Report;
+use super::LeaseReport;
 use crate::{duration, text, yaml};
 
 #[derive(Clone, Copy, clap::Args)]
 #[group(id = "format")]
-pub struct Format {
+pub struct FormatFlags {
     /// The output format
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    pub output: Output,
+    pub output: OutputFormat,
     /// Print the table without its first line
     #[arg(long)]
     no_headers: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Output {
+pub enum OutputFormat {
     Text,
     Wide,
     Json,
@@ -27,7 +27,7 @@ pub enum Output {
     Name,
 }
 
-type Column = (&'static str, fn(&Report) -> String);
+type Column = (&'static str, fn(&LeaseReport) -> String);
 
 const NAMESPACE: Column = ("NAMESPACE", |report| report.namespace.clone());
 const COLUMNS: [Column; 6] = [
@@ -45,31 +45,31 @@ const WIDE_COLUMNS: [Column; 4] = [
     ("MESSAGE", |report| report.message.clone() + &report.last_trial()),
 ];
 
-impl Format {
+impl FormatFlags {
     pub fn is_names(self) -> bool {
-        self.output == Output::Name
+        self.output == OutputFormat::Name
     }
 
     pub fn is_data(self) -> bool {
-        matches!(self.output, Output::Json | Output::Yaml)
+        matches!(self.output, OutputFormat::Json | OutputFormat::Yaml)
     }
 
     /// Whether even one Lease is a row of the table.
     pub fn is_rows(self) -> bool {
-        self.output == Output::Wide || (self.output == Output::Text && self.no_headers)
+        self.output == OutputFormat::Wide || (self.output == OutputFormat::Text && self.no_headers)
     }
 
     pub fn has_headers(self) -> bool {
-        matches!(self.output, Output::Text | Output::Wide) && !self.no_headers
+        matches!(self.output, OutputFormat::Text | OutputFormat::Wide) && !self.no_headers
     }
 
-    pub fn print_list(self, reports: &[Report], with_namespaces: bool) -> anyhow::Result<()> {
+    pub fn print_list(self, reports: &[LeaseReport], with_namespaces: bool) -> anyhow::Result<()> {
         if self.is_data() {
             return self.print_data(&reports);
         } else if reports.is_empty() {
             return Ok(());
         }
-        let wide = WIDE_COLUMNS.into_iter().filter(|_| self.output == Output::Wide);
+        let wide = WIDE_COLUMNS.into_iter().filter(|_| self.output == OutputFormat::Wide);
         let columns: Vec<_> =
             with_namespaces.then_some(NAMESPACE).into_iter().chain(COLUMNS).chain(wide).collect();
         let header = self.has_headers().then(|| columns.iter().map(|(title, _)| title.to_string()).collect());
@@ -80,7 +80,7 @@ impl Format {
 
     pub fn print_data(self, data: &impl Serialize) -> anyhow::Result<()> {
         match self.output {
-            Output::Yaml => text::print(&yaml::block(&serde_json::to_value(data)?)),
+            OutputFormat::Yaml => text::print(&yaml::block(&serde_json::to_value(data)?)),
             _ => text::print(&text::escape(&serde_json::to_string(data)?)),
         }
     }

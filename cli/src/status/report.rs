@@ -8,13 +8,13 @@ use kube_handover_proto::{
 };
 use serde::Serialize;
 
-use super::trials::{self, Trial};
+use super::trials::{self, TrialReport};
 use crate::duration::show;
 
 /// `status -o json`. The names of its fields, and the values of `verdict` and `reason`, are stable.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct LeaseReport {
     pub name: String,
     pub namespace: String,
     pub holder: Option<String>,
@@ -29,7 +29,7 @@ pub struct Report {
     pub reason: &'static str,
     pub message: String,
     pub remedy: Option<String>,
-    pub trials: Vec<Trial>,
+    pub trials: Vec<TrialReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_in_seconds: Option<f64>,
     /// Only with `--watch`.
@@ -37,7 +37,7 @@ pub struct Report {
     pub gap_seconds: Option<f64>,
 }
 
-impl Report {
+impl LeaseReport {
     pub fn new(
         namespace: &str,
         name: &str,

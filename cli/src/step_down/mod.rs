@@ -15,9 +15,9 @@ use kube_handover_proto::{
 
 use crate::{
     clock, cluster, duration,
-    follow::{Follower, Patience},
+    follow::{Follower, RetryWindow},
     lease_name,
-    status::Report,
+    status::LeaseReport,
     text,
 };
 
@@ -54,15 +54,15 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let timeout = args.timeout.unwrap_or(if args.force { SUCCESSOR_WAIT } else { Duration::from_secs(60) });
     // Logging in is not part of the timeout.
     leases.client().await?;
-    let mut patience = Patience::new(timeout);
-    let mut follower = Follower::start(&leases, &args.name, &mut patience).await?;
+    let mut window = RetryWindow::new(timeout);
+    let mut follower = Follower::start(&leases, &args.name, &mut window).await?;
     let first = follower.observation.record().cloned().unwrap_or_default();
     if let Some(holder) =
         first.holder().filter(|holder| args.to.as_ref().is_some_and(|pod| holder.goes_by(pod)))
     {
         let verdict = follower.verdict().await?;
         let report =
-            Report::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
+            LeaseReport::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
         ensure!(
             matches!(verdict, Verdict::Healthy | Verdict::Flapping),
             "that pod holds the Lease already, but {}",
@@ -72,10 +72,10 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     }
     let (ordered, at) = (Ordered::term_of(&first), jiff::Timestamp::now());
     let written = match &args.to {
-        Some(pod) => nominate::order(&leases, &args.name, pod, first.clone(), timeout, &mut patience)
+        Some(pod) => nominate::order(&leases, &args.name, pod, first.clone(), timeout, &mut window)
             .await
             .map(|()| true),
-        None => order(&args, &leases, &ordered, first.clone(), &mut patience).await,
+        None => order(&args, &leases, &ordered, first.clone(), &mut window).await,
     };
     let written = written
         .with_context(|| format!("cannot hand over the Lease {}/{}", leases.namespace(), args.name))?;
@@ -83,7 +83,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let trace = (args.force && written).then(|| trace::leave(&leases, &args.name, &first, at));
     let mut started = Vec::new();
     let (serving, _) =
-        tokio::join!(successor(&mut follower, &ordered, &patience, &mut started), OptionFuture::from(trace));
+        tokio::join!(successor(&mut follower, &ordered, &window, &mut started), OptionFuture::from(trace));
     let waited = duration::show(timeout);
     let failed = |pod: &Identity| started.iter().any(|it| it.goes_by(pod));
     if let Some((leader, transitions)) = serving {
@@ -110,7 +110,8 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         return text::print(&format!("released; {outcome}")).map(|()| ExitCode::SUCCESS);
     }
     let verdict = follower.verdict().await?;
-    let report = Report::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
+    let report =
+        LeaseReport::new(leases.namespace(), &args.name, &follower.observation, follower.now(), verdict);
     bail!("{outcome}: {}; {}", report.message, report.remedy.as_deref().unwrap_or("the request stands"))
 }
 
@@ -118,10 +119,10 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 async fn successor(
     follower: &mut Follower,
     ordered: &Ordered,
-    patience: &Patience,
+    window: &RetryWindow,
     started: &mut Vec<Identity>,
 ) -> Option<(Identity, i32)> {
-    while !patience.is_over() {
+    while !window.is_over() {
         follower.step().await;
         let Some(record) = follower.observation.record().filter(|record| ordered.is_succeeded_in(record))
         else {
@@ -144,7 +145,7 @@ async fn order(
     leases: &Leases,
     ordered: &Ordered,
     mut record: Record,
-    patience: &mut Patience,
+    window: &mut RetryWindow,
 ) -> anyhow::Result<bool> {
     if args.force {
         let holder = record.holder().map_or("the last holder".into(), |holder| format!("{holder:?}"));
@@ -167,10 +168,10 @@ async fn order(
             // It may have been applied. The order is for one term only, so it can be given twice.
             Err(error) => {
                 in_doubt = true;
-                patience.bear(error).await?
+                window.bear(error).await?
             }
         }
-        let seen = patience.retry(async || leases.get(&args.name).await).await?;
+        let seen = window.retry(async || leases.get(&args.name).await).await?;
         record = seen.record().cloned().unwrap_or_default();
     }
     bail!("it changed under each of {ATTEMPTS} attempts")

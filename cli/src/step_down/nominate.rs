@@ -10,7 +10,7 @@ use kube_handover_proto::{
 };
 
 use super::{ATTEMPTS, refusal};
-use crate::{duration, follow::Patience};
+use crate::{duration, follow::RetryWindow};
 
 /// A standby answers in one round trip, or after its next read if its watch has died.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
@@ -32,12 +32,12 @@ pub async fn order(
     pod: &Identity,
     mut record: Record,
     timeout: Duration,
-    patience: &mut Patience,
+    window: &mut RetryWindow,
 ) -> anyhow::Result<()> {
     let nomination = Nomination::new(pod.clone(), &record);
     let time_to_answer = timeout.min(TIME_TO_ANSWER);
     // It runs from the first invitation that has landed.
-    let mut answer: Option<Patience> = None;
+    let mut answer: Option<RetryWindow> = None;
     let (mut attempts, mut slowest) = (0, Duration::ZERO);
     while attempts < ATTEMPTS {
         let write = match nomination.turn(&record, answer.is_some()).map_err(|why| refusal(why, &record))? {
@@ -46,7 +46,7 @@ pub async fn order(
                 "its holder's writes are so slow that an invitation could cost it a renewal, so the leader stays; \
                  try again later, or without --to"
             ),
-            Turn::AwaitAnswer if !answer.as_ref().is_some_and(Patience::is_over) => None,
+            Turn::AwaitAnswer if !answer.as_ref().is_some_and(RetryWindow::is_over) => None,
             Turn::AwaitAnswer => nomination.withdrawal(&record).map(|write| (write, Write::Withdrawal)),
             Turn::Invite(write) => Some((write, Write::Invitation)),
             Turn::Ask(write) => Some((write, Write::Request)),
@@ -57,7 +57,7 @@ pub async fn order(
             slowest = slowest.max(sent.elapsed());
             match (written, what) {
                 (Ok(true), Write::Invitation) => {
-                    answer.get_or_insert_with(|| Patience::new(time_to_answer));
+                    answer.get_or_insert_with(|| RetryWindow::new(time_to_answer));
                     attempts += 1;
                 }
                 (Ok(true), Write::Request) => return Ok(()),
@@ -67,12 +67,12 @@ pub async fn order(
                     why_no_answer(slowest)
                 ),
                 (Ok(false), _) => attempts += 1,
-                (Err(error), _) => patience.bear(error).await?,
+                (Err(error), _) => window.bear(error).await?,
             }
         } else {
             tokio::time::sleep(POLL_PERIOD).await;
         }
-        let seen = patience.retry(async || leases.get(name).await).await?;
+        let seen = window.retry(async || leases.get(name).await).await?;
         record = seen.record().cloned().context("it has been deleted")?;
     }
     let left = if nomination.withdrawal(&record).is_some() {

@@ -18,7 +18,7 @@ pub use self::{parse::plain, splice::block};
 const MOST_SPLICES: usize = 500;
 
 /// A file's documents. Displayed, it is the file again.
-pub struct Stream {
+pub struct YamlFile {
     pub documents: Vec<Document>,
     /// JSON objects follow each other with no separator.
     is_json: bool,
@@ -32,7 +32,7 @@ pub struct Document {
     value: Value,
 }
 
-impl Stream {
+impl YamlFile {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         // kubectl ends the last line too.
         let text = &[text, if text.ends_with('\n') { "" } else { splice::newline(text) }].concat();
@@ -60,7 +60,7 @@ impl Stream {
     }
 }
 
-impl std::fmt::Display for Stream {
+impl std::fmt::Display for YamlFile {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.documents.iter().try_for_each(|it| write!(formatter, "{}{}", it.separator, it.text))
     }
@@ -154,7 +154,7 @@ mod tests {
     use super::*;
 
     fn changed(text: &str, change: impl Fn(&mut Value)) -> String {
-        let mut stream = Stream::parse(text).unwrap();
+        let mut stream = YamlFile::parse(text).unwrap();
         let mut value = stream.documents[0].value().clone();
         change(&mut value);
         stream.documents[0].set(&value).unwrap();
@@ -226,9 +226,9 @@ mod tests {
         let up_to = |level| format!("a0: &a0 x\n{}---\n", levels[..level].concat());
         let nested =
             String::from_iter((0..200).map(|n| format!("&a{n} [{}", "x, ".repeat(100)))) + &"]".repeat(200);
-        assert!(Stream::parse(&up_to(12)).is_ok());
+        assert!(YamlFile::parse(&up_to(12)).is_ok());
         for text in [up_to(39), up_to(12).repeat(100), nested] {
-            let error = Stream::parse(&text).err().unwrap();
+            let error = YamlFile::parse(&text).err().unwrap();
             assert!(error.to_string().contains("aliases"), "{error}");
         }
     }

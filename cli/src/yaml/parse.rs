@@ -38,10 +38,10 @@ pub enum Shape {
     #[default]
     Leaf,
     List(StructureStyle, Vec<Node>),
-    Map(StructureStyle, Vec<Entry>),
+    Map(StructureStyle, Vec<MapEntry>),
 }
 
-pub struct Entry {
+pub struct MapEntry {
     pub name: String,
     pub key: Node,
     pub value: Node,
@@ -190,7 +190,7 @@ impl<'a> Reader<'a> {
                 value => _ = fields.insert(name.clone(), value),
             }
             end = node.end;
-            entries.push(Entry { name, key, value: node });
+            entries.push(MapEntry { name, key, value: node });
         }
     }
 

@@ -5,14 +5,14 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::StructureStyle::{self, Block};
 
-use super::parse::{Entry, Node, Shape, plain};
+use super::parse::{MapEntry, Node, Shape, plain};
 use crate::text::escape;
 
 type Splice = (Range<usize>, String);
 
 /// `text` with one of the differences between `old` and `new` removed.
 pub fn closer(text: &str, root: &Node, old: &Value, new: &Value) -> Option<String> {
-    let (range, replacement) = Source(text).within(root, old, new)?;
+    let (range, replacement) = SourceText(text).within(root, old, new)?;
     Some(
         [text.get(..range.start)?, &replacement.replace('\n', newline(text)), text.get(range.end..)?]
             .concat(),
@@ -25,7 +25,7 @@ pub fn item_of(text: &str, root: &Node, index: usize) -> Option<(Range<usize>, S
     let Shape::List(_, items) = &entries.iter().rfind(|entry| entry.name == "items")?.value.shape else {
         return None;
     };
-    let (item, source) = (items.get(index)?, Source(text));
+    let (item, source) = (items.get(index)?, SourceText(text));
     let Shape::Map(style, _) = item.shape else { return None };
     let column = if style == Block { source.before(item.start).len() } else { 0 };
     Some((item.start..source.end(style, item.end), " ".repeat(column)))
@@ -35,9 +35,9 @@ pub fn newline(text: &str) -> &'static str {
     if text.contains("\r\n") { "\r\n" } else { "\n" }
 }
 
-struct Source<'a>(&'a str);
+struct SourceText<'a>(&'a str);
 
-impl Source<'_> {
+impl SourceText<'_> {
     /// `None` if the node has to be replaced as a whole.
     fn within(&self, node: &Node, old: &Value, new: &Value) -> Option<Splice> {
         match (&node.shape, old, new) {
@@ -54,7 +54,7 @@ impl Source<'_> {
     fn in_map(
         &self,
         style: StructureStyle,
-        entries: &[Entry],
+        entries: &[MapEntry],
         old: &Map<String, Value>,
         new: &Map<String, Value>,
     ) -> Option<Splice> {

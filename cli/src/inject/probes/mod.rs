@@ -11,7 +11,7 @@ use super::{
     args::RunFlags,
     json::{fields, is_blank, items},
     manifest::is_live,
-    pod::Pod,
+    pod::PodTemplate,
     workload::Workload,
     wrapper::Wrapper,
 };
@@ -21,7 +21,7 @@ const STANDBY: &str = "standby-probe";
 const LEADER_WORDS: [&str; 6] =
     ["leader", "isleader", "is-leader", "is_leader", "leading", "operator-sdk-ready"];
 
-struct Kind {
+struct ProbeKind {
     field: &'static str,
     flag: &'static str,
     /// The wrapper's, with the timings that the kubelet is to ask it by.
@@ -30,31 +30,31 @@ struct Kind {
     failure_threshold: u32,
 }
 
-const READINESS: Kind = Kind {
+const READINESS: ProbeKind = ProbeKind {
     field: "readinessProbe",
     flag: "readiness-probe",
     route: "/readyz",
     period_seconds: 2,
     failure_threshold: 3,
 };
-const STARTUP: Kind = Kind {
+const STARTUP: ProbeKind = ProbeKind {
     field: "startupProbe",
     flag: "startup-probe",
     route: "/livez",
     period_seconds: 1,
     failure_threshold: 60,
 };
-const LIVENESS: Kind = Kind {
+const LIVENESS: ProbeKind = ProbeKind {
     field: "livenessProbe",
     flag: "liveness-probe",
     route: "/livez",
     period_seconds: 10,
     failure_threshold: 3,
 };
-const KINDS: [Kind; 3] = [READINESS, STARTUP, LIVENESS];
+const KINDS: [ProbeKind; 3] = [READINESS, STARTUP, LIVENESS];
 
 pub fn carry_over(
-    pod: &mut Pod,
+    pod: &mut PodTemplate,
     wrapper: &mut Wrapper,
     workload: &Workload,
     flags: &RunFlags,
@@ -131,7 +131,7 @@ pub fn are_carried(wrapper: &Wrapper) -> bool {
     KINDS.iter().any(|kind| wrapper.has(kind.flag)) || wrapper.has(STANDBY)
 }
 
-pub fn restore(pod: &mut Pod, wrapper: &Wrapper) {
+pub fn restore(pod: &mut PodTemplate, wrapper: &Wrapper) {
     warn_if_lost(pod, wrapper);
     let Some(port) = port::served(wrapper) else { return };
     for kind in KINDS {
@@ -142,7 +142,7 @@ pub fn restore(pod: &mut Pod, wrapper: &Wrapper) {
 }
 
 /// Release 0.1.0 discarded the probes that it replaced.
-fn warn_if_lost(pod: &Pod, wrapper: &Wrapper) {
+fn warn_if_lost(pod: &PodTemplate, wrapper: &Wrapper) {
     let asks_wrapper = |port| KINDS.iter().any(|kind| kind.asks(pod.container(), port));
     if pod.lacks_record && port::served(wrapper).is_some_and(asks_wrapper) {
         warn!(
@@ -154,7 +154,7 @@ fn warn_if_lost(pod: &Pod, wrapper: &Wrapper) {
 
 /// Under `release-after` they stay the kubelet's, and a rollout waits for a standby to pass them.
 pub fn ensure_none_asks_for_a_leader(container: &Value) -> anyhow::Result<()> {
-    for Kind { field, .. } in KINDS {
+    for ProbeKind { field, .. } in KINDS {
         if let Some(word) = leader_word(&container[field]) {
             bail!(
                 "its {field} asks for {word:?}, which only a leader passes, so no standby would be ready to take \
@@ -172,7 +172,7 @@ fn leader_word(probe: &Value) -> Option<&str> {
     words.find(|word| LEADER_WORDS.contains(&word.to_lowercase().as_str()))
 }
 
-impl Kind {
+impl ProbeKind {
     fn place(&self) -> String {
         format!("/container/{}", self.field)
     }
@@ -204,7 +204,7 @@ impl Kind {
 }
 
 /// A sidecar's probe can ask a port of the program's.
-fn ensure_no_neighbour_probes(pod: &Pod, wrapper: &Wrapper, served: u16) -> anyhow::Result<()> {
+fn ensure_no_neighbour_probes(pod: &PodTemplate, wrapper: &Wrapper, served: u16) -> anyhow::Result<()> {
     let others = Vec::from_iter(pod.containers().filter(|it| it["name"] != pod.container()["name"]));
     let carried = Value::from_iter(KINDS.iter().filter_map(|kind| {
         Some((kind.field, serde_json::from_str::<Value>(wrapper.flag(kind.flag)?).ok()?))

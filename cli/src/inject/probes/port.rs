@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::KINDS;
 use crate::inject::{
     json::{items, named, whole},
-    pod::Pod,
+    pod::PodTemplate,
     wrapper::Wrapper,
 };
 
@@ -21,7 +21,7 @@ pub fn served(wrapper: &Wrapper) -> Option<u16> {
 }
 
 /// Has the wrapper listen at `address`, or where it did, or on a port that is free.
-pub fn choose(pod: &Pod, wrapper: &mut Wrapper, address: Option<&str>) -> anyhow::Result<u16> {
+pub fn choose(pod: &PodTemplate, wrapper: &mut Wrapper, address: Option<&str>) -> anyhow::Result<u16> {
     // Many programs declare no port, and only their probes show one.
     let is_taken = |port| pod.containers().any(|it| declared(it).chain(probed(it)).any(|used| used == port));
     let earlier = served(wrapper);
@@ -44,7 +44,7 @@ pub fn choose(pod: &Pod, wrapper: &mut Wrapper, address: Option<&str>) -> anyhow
 }
 
 /// For a PodMonitor, and with `hostNetwork` for the scheduler.
-pub fn declare(pod: &mut Pod, port: u16) -> anyhow::Result<()> {
+pub fn declare(pod: &mut PodTemplate, port: u16) -> anyhow::Result<()> {
     pod.take_back(PORTS, |it| it["containerPort"] != port);
     let mut entry = json!({ "containerPort": port, "protocol": "TCP" });
     if pod.containers().all(|it| named(&it["ports"], NAME).is_none()) {

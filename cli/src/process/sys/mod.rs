@@ -19,7 +19,7 @@ use rustix::{
 };
 
 pub use self::{
-    spawn::{Group, Ties, spawn},
+    spawn::{ProcessGroup, Ties, spawn},
     tether::Tether,
 };
 

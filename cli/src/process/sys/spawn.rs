@@ -26,7 +26,7 @@ const STACK: usize = 64 << 10;
 
 /// The process group that the program runs in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Group {
+pub enum ProcessGroup {
     Ours,
     Own,
     OwnSession,
@@ -34,14 +34,14 @@ pub enum Group {
 
 /// How the program is bound to this process.
 pub struct Ties<'a> {
-    pub group: Group,
+    pub group: ProcessGroup,
     pub tether: Option<&'a Tether>,
     /// Inherited, like the standard streams.
     pub keep_open: &'a [BorrowedFd<'a>],
 }
 
 /// All that the child needs, since it must not allocate, lock or unwind.
-struct Plan<'a> {
+struct Launch<'a> {
     program: *const c_char,
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
@@ -56,7 +56,7 @@ pub fn spawn(program: &CStr, words: &[CString], environment: &[CString], ties: T
     let list = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
     // Its items give it the alignment of a stack.
     let mut stack = Box::<[u128]>::new_uninit_slice(STACK / size_of::<u128>() + words.len());
-    let plan = Plan {
+    let plan = Launch {
         program: program.as_ptr(),
         arguments: list(words),
         environment: list(environment),
@@ -82,23 +82,23 @@ pub fn spawn(program: &CStr, words: &[CString], environment: &[CString], ties: T
 
 extern "C" fn child(plan: *mut c_void) -> c_int {
     // SAFETY: `spawn` passes a plan, and sleeps for as long as this runs.
-    let plan = unsafe { &*plan.cast::<Plan>() };
+    let plan = unsafe { &*plan.cast::<Launch>() };
     let Err(error) = become_program(plan);
     plan.error.store(error.raw_os_error().unwrap_or(libc::EINVAL), Ordering::Release);
     127
 }
 
-fn become_program(plan: &Plan) -> io::Result<Infallible> {
+fn become_program(plan: &Launch) -> io::Result<Infallible> {
     die_with(plan.parent)?;
     let Ties { group, tether, keep_open } = plan.ties;
     match group {
-        Group::Ours => {}
-        Group::Own => rustix::process::setpgid(None, None)?,
-        Group::OwnSession => _ = rustix::process::setsid()?,
+        ProcessGroup::Ours => {}
+        ProcessGroup::Own => rustix::process::setpgid(None, None)?,
+        ProcessGroup::OwnSession => _ = rustix::process::setsid()?,
     }
     if let Some(tether) = tether {
         let pid = rustix::process::getpid().as_raw_pid();
-        tether.tie(if group == Group::Ours { pid } else { -pid })?;
+        tether.tie(if group == ProcessGroup::Ours { pid } else { -pid })?;
     }
     for descriptor in keep_open {
         rustix::io::fcntl_setfd(descriptor, FdFlags::empty())?;

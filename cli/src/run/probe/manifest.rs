@@ -8,7 +8,7 @@ use kube_handover::internals;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::{Probe, Test, Tolerance};
+use super::{Handler, Probe, Tolerance};
 use crate::{
     process::{self, CommandLine},
     secrets,
@@ -19,7 +19,7 @@ const BETWEEN_COMMANDS: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a probe")]
-struct Manifest {
+struct ProbeSpec {
     http_get: Option<HttpGet>,
     tcp_socket: Option<TcpSocket>,
     exec: Option<Exec>,
@@ -66,25 +66,28 @@ impl FromStr for Probe {
     type Err = anyhow::Error;
 
     fn from_str(json: &str) -> anyhow::Result<Self> {
-        let probe: Manifest = serde_json::from_str(json.trim_start_matches('\u{feff}'))
+        let probe: ProbeSpec = serde_json::from_str(json.trim_start_matches('\u{feff}'))
             .map_err(|error| anyhow!("it is not a Kubernetes probe in JSON: {}", without_value(&error)))?;
         ensure!(probe.grpc.is_none(), "grpc is not supported: use exec with a gRPC client, or tcpSocket");
         ensure!(
             probe.termination_grace_period_seconds.is_none(),
             "terminationGracePeriodSeconds is not supported: a program that fails its probe is killed at once"
         );
-        let (test, target) = match (probe.http_get, probe.tcp_socket, probe.exec) {
-            (Some(get), None, None) => get.test()?,
-            (None, Some(socket), None) => socket.test()?,
-            (None, None, Some(exec)) => exec.test()?,
+        let (handler, target) = match (probe.http_get, probe.tcp_socket, probe.exec) {
+            (Some(get), None, None) => get.handler()?,
+            (None, Some(socket), None) => socket.handler()?,
+            (None, None, Some(exec)) => exec.handler()?,
             _ => bail!("a probe has exactly one of httpGet, tcpSocket and exec"),
         };
         let seconds =
             |name, value, default| number(name, value, default).map(|it| Duration::from_secs(it.into()));
         let period = seconds("periodSeconds", probe.period_seconds, 10)?;
         Ok(Self {
-            haste: (if let Test::Exec(_) = test { BETWEEN_COMMANDS } else { BETWEEN_CONNECTIONS }, period),
-            test: Arc::new(test),
+            haste: (
+                if let Handler::Exec(_) = handler { BETWEEN_COMMANDS } else { BETWEEN_CONNECTIONS },
+                period,
+            ),
+            handler: Arc::new(handler),
             target,
             delay: seconds("initialDelaySeconds", probe.initial_delay_seconds, 0)?,
             period,
@@ -105,7 +108,7 @@ impl Probe {
 }
 
 impl HttpGet {
-    fn test(self) -> anyhow::Result<(Test, String)> {
+    fn handler(self) -> anyhow::Result<(Handler, String)> {
         let scheme = match self.scheme.as_deref().unwrap_or_default() {
             "" | "HTTP" => "http",
             "HTTPS" => "https",
@@ -137,27 +140,27 @@ impl HttpGet {
         let get = internals::http_get(origin.clone(), headers)?.at(&path);
         let get = get.map_err(|error| anyhow!("the path is not valid: {error}"))?;
         let shown = internals::without_secrets(path.trim_start_matches('/'));
-        Ok((Test::Http(get), format!("{origin}/{}", shown.escape_debug())))
+        Ok((Handler::Http(get), format!("{origin}/{}", shown.escape_debug())))
     }
 }
 
 impl TcpSocket {
-    fn test(self) -> anyhow::Result<(Test, String)> {
+    fn handler(self) -> anyhow::Result<(Handler, String)> {
         let (host, port) = (host(self.host)?, port(&self.port)?);
         let target = address(&host, port);
-        Ok((Test::Tcp(host, port), target))
+        Ok((Handler::Tcp(host, port), target))
     }
 }
 
 impl Exec {
-    fn test(self) -> anyhow::Result<(Test, String)> {
+    fn handler(self) -> anyhow::Result<(Handler, String)> {
         ensure!(!self.command.iter().any(|word| word.contains('\0')), "exec's command has a NUL character");
         // Its arguments may hold a password.
         let target =
             format!("the command {:?}", secrets::program(self.command.first().map_or("", String::as_str)));
         let command = CommandLine::new(self.command).context("exec's command is empty")?;
         process::check_keeper("an exec probe")?;
-        Ok((Test::Exec(command), target))
+        Ok((Handler::Exec(command), target))
     }
 }
 

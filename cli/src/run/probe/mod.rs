@@ -11,7 +11,7 @@ use kube_handover::{
 };
 use tokio::{net::TcpStream, time::timeout};
 
-pub use self::prober::{Prober, Verdict, awake_for};
+pub use self::prober::{ProbeVerdict, Prober, awake_for};
 use crate::process::{self, CommandLine};
 
 /// An attempt that says nothing is repeated at once, up to this many in all.
@@ -19,7 +19,7 @@ const TRIES: usize = 3;
 
 #[derive(Clone)]
 pub struct Probe {
-    test: Arc<Test>,
+    handler: Arc<Handler>,
     /// What it asks, for the log.
     pub target: String,
     /// From COMMAND's start.
@@ -34,7 +34,7 @@ pub struct Probe {
     pub haste: (Duration, Duration),
 }
 
-enum Test {
+enum Handler {
     Http(Get),
     Tcp(String, u16),
     Exec(CommandLine),
@@ -54,7 +54,7 @@ impl Probe {
     /// The short form of an `httpGet` that one failure fails.
     pub fn of_url(url: &str, period: Duration) -> Result<Self, ConfigError> {
         Ok(Self {
-            test: Arc::new(Test::Http(internals::http_get(url.to_owned(), Default::default())?)),
+            handler: Arc::new(Handler::Http(internals::http_get(url.to_owned(), Default::default())?)),
             target: internals::without_secrets(url),
             delay: Duration::ZERO,
             period,
@@ -72,7 +72,7 @@ impl Probe {
     }
 }
 
-impl Test {
+impl Handler {
     async fn attempt(&self, limit: Duration) -> Result<(), Miss> {
         for _ in 1..TRIES {
             match self.try_once(limit).await {

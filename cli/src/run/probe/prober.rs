@@ -15,7 +15,7 @@ const AT_ONCE_WHILE_STARTING: usize = 3;
 
 /// With the last cause, where it does not pass.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum ProbeVerdict {
     /// Neither threshold has been reached yet.
     Open(String),
     Passes,
@@ -24,7 +24,7 @@ pub enum Verdict {
 
 pub struct Prober {
     pub probe: Probe,
-    verdict: Verdict,
+    verdict: ProbeVerdict,
     has_passed: bool,
     successes: u32,
     failures: u32,
@@ -47,7 +47,7 @@ impl Prober {
         let began = Instant::now().max(started + probe.delay);
         Self {
             probe: probe.clone(),
-            verdict: Verdict::Open("no attempt has ended".into()),
+            verdict: ProbeVerdict::Open("no attempt has ended".into()),
             has_passed: false,
             successes: 0,
             failures: 0,
@@ -62,12 +62,12 @@ impl Prober {
         }
     }
 
-    pub fn verdict(&self) -> &Verdict {
+    pub fn verdict(&self) -> &ProbeVerdict {
         &self.verdict
     }
 
     /// The verdict after the next attempt. Cancel-safe.
-    pub async fn next(&mut self) -> &Verdict {
+    pub async fn next(&mut self) -> &ProbeVerdict {
         loop {
             let (turn, has_room) = (self.next_turn(), self.attempts.len() < self.most_at_once());
             tokio::select! {
@@ -102,13 +102,13 @@ impl Prober {
     }
 
     fn send(&mut self) {
-        let (now, test, timeout) = (Instant::now(), self.probe.test.clone(), self.probe.timeout);
+        let (now, handler, timeout) = (Instant::now(), self.probe.handler.clone(), self.probe.timeout);
         let is_regular = now >= self.due;
         if is_regular {
             self.due = now + self.probe.period;
         }
         self.last_sent = Some(now);
-        self.attempts.push(async move { (is_regular, test.attempt(timeout).await) }.boxed());
+        self.attempts.push(async move { (is_regular, handler.attempt(timeout).await) }.boxed());
     }
 
     fn count(&mut self, is_regular: bool, result: Result<(), Miss>) {
@@ -116,7 +116,7 @@ impl Prober {
         let is_news = std::mem::replace(&mut self.was_inconclusive, is_inconclusive) != is_inconclusive;
         let Err(miss) = result else { return self.count_success(is_regular) };
         let (target, cause) = (&self.probe.target, miss.to_string());
-        if let Verdict::Open(last) | Verdict::Fails(last) = &mut self.verdict {
+        if let ProbeVerdict::Open(last) | ProbeVerdict::Fails(last) = &mut self.verdict {
             last.clone_from(&cause);
         }
         let shown = internals::printable(&cause);
@@ -130,7 +130,7 @@ impl Prober {
         (self.successes, self.failures) = (0, self.failures.saturating_add(1));
         if matches!(self.probe.tolerance, Tolerance::Failures(most) if self.failures >= most) {
             self.fail();
-        } else if self.failures == 1 && self.verdict == Verdict::Passes {
+        } else if self.failures == 1 && self.verdict == ProbeVerdict::Passes {
             warn!(reason = "probe_failed", "{target} has failed once ({shown})");
         }
     }
@@ -142,8 +142,8 @@ impl Prober {
         }
         (self.successes, self.failures, self.last_cause) = (self.successes.saturating_add(1), 0, None);
         if self.successes >= self.probe.successes {
-            (self.verdict, self.has_passed) = (Verdict::Passes, true);
-        } else if let Verdict::Open(last) | Verdict::Fails(last) = &mut self.verdict {
+            (self.verdict, self.has_passed) = (ProbeVerdict::Passes, true);
+        } else if let ProbeVerdict::Open(last) | ProbeVerdict::Fails(last) = &mut self.verdict {
             *last = format!("{} of {} successes in a row", self.successes, self.probe.successes);
         }
         if let Tolerance::Silence(limit) = self.probe.tolerance {
@@ -152,7 +152,8 @@ impl Prober {
     }
 
     fn fail(&mut self) {
-        self.verdict = Verdict::Fails(self.last_cause.clone().unwrap_or_else(|| "the requests hang".into()));
+        self.verdict =
+            ProbeVerdict::Fails(self.last_cause.clone().unwrap_or_else(|| "the requests hang".into()));
     }
 
     /// For the log, once the verdict is that it fails.

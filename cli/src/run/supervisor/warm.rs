@@ -11,10 +11,10 @@ use kube_handover_proto::Timings;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::{Ending, Failure, Job, Supervisor, term_variables};
+use super::{Assignment, CommandEnd, CommandFailure, Supervisor, term_variables};
 use crate::{
-    process::{self, CannotStart, KillCause, errand::Report},
-    run::action::{Action, Failed},
+    process::{self, CannotStart, KillCause, errand::ErrandReport},
+    run::action::{ActionFailure, WarmAction},
 };
 
 const RECONNECT_PERIOD: Duration = Duration::from_millis(20);
@@ -43,7 +43,12 @@ impl Supervisor<'_> {
         }
     }
 
-    pub(super) async fn lead_warm(&mut self, Job { term, running }: Job, promote: &Action, demote: &Action) {
+    pub(super) async fn lead_warm(
+        &mut self,
+        Assignment { term, running }: Assignment,
+        promote: &WarmAction,
+        demote: &WarmAction,
+    ) {
         if self.shutdown.is_cancelled() || term.end_reason().is_some() {
             // Returning any sooner would pass for work that is done.
             return term.stopping().await;
@@ -59,13 +64,15 @@ impl Supervisor<'_> {
             Ok(()) => return self.term = None,
             Err(Fate::Kill(cause)) => {
                 self.family.kill();
-                self.ending = Ok(Some(Ending::Killed));
+                self.ending = Ok(Some(CommandEnd::Killed));
                 Some(cause)
             }
             Err(Fate::Exited) => {
                 self.ending = Ok(self.ending(self.shutdown.is_cancelled()));
                 match self.ending {
-                    Ok(Some(Ending::ByItself(code))) if code != 0 => _ = running.send(Failure::Exited(code)),
+                    Ok(Some(CommandEnd::ByItself(code))) if code != 0 => {
+                        _ = running.send(CommandFailure::Exited(code))
+                    }
                     _ => drop(running),
                 }
                 None
@@ -88,8 +95,8 @@ impl Supervisor<'_> {
     async fn promote_and_demote(
         &mut self,
         term: &Term,
-        promote: &Action,
-        demote: &Action,
+        promote: &WarmAction,
+        demote: &WarmAction,
     ) -> Result<(), Fate> {
         let health = self.health;
         let mut start_limit = pin!(health.start_limit());
@@ -116,7 +123,7 @@ impl Supervisor<'_> {
             }
             Some(Err(failed)) => {
                 internals::give_up(term, Reason::WorkFailed, &format!("promote has failed ({failed})"));
-                if let Failed::InDoubt(_) = failed {
+                if let ActionFailure::InDoubt(_) = failed {
                     return Err(Fate::Kill(KillCause::PromoteInDoubt));
                 }
             }
@@ -130,13 +137,17 @@ impl Supervisor<'_> {
     }
 
     /// `None` if the term began to end before anything was sent.
-    async fn promote(&mut self, action: &Action, term: &Term) -> Result<Option<Result<(), Failed>>, Fate> {
+    async fn promote(
+        &mut self,
+        action: &WarmAction,
+        term: &Term,
+    ) -> Result<Option<Result<(), ActionFailure>>, Fate> {
         let url = match action {
-            Action::Run(_) if term.end_reason().is_some() => {
+            WarmAction::Run(_) if term.end_reason().is_some() => {
                 return self.attend(term.stopping().map(|()| None)).await;
             }
-            Action::Run(command) => return self.run_errand(command, term).await.map(Some),
-            Action::Post(url) => url,
+            WarmAction::Run(command) => return self.run_errand(command, term).await.map(Some),
+            WarmAction::Post(url) => url,
         };
         let connected = async {
             let mut reported = false;
@@ -169,17 +180,17 @@ impl Supervisor<'_> {
         .await
     }
 
-    async fn demote(&mut self, action: &Action, term: &Term) -> Result<(), Fate> {
+    async fn demote(&mut self, action: &WarmAction, term: &Term) -> Result<(), Fate> {
         let demoted = match action {
-            Action::Run(command) => self.run_errand(command, term).await?,
-            Action::Post(url) => {
+            WarmAction::Run(command) => self.run_errand(command, term).await?,
+            WarmAction::Post(url) => {
                 let connected =
-                    url.connect().map(|it| it.map_err(|error| Failed::Refused(error.to_string())));
+                    url.connect().map(|it| it.map_err(|error| ActionFailure::Refused(error.to_string())));
                 self.attend(async { url.post(connected.await?, term).await }).await?
             }
         };
         // It could land in the next term.
-        let left = || Failed::InDoubt("a process that it has started still runs".into());
+        let left = || ActionFailure::InDoubt("a process that it has started still runs".into());
         let demoted =
             demoted.and_then(|()| if self.family.errand_has_left_anyone() { Err(left()) } else { Ok(()) });
         self.family.end_errand();
@@ -194,22 +205,26 @@ impl Supervisor<'_> {
         &mut self,
         command: &process::CommandLine,
         term: &Term,
-    ) -> Result<Result<(), Failed>, Fate> {
+    ) -> Result<Result<(), ActionFailure>, Fate> {
         let (token, proof_of_life) = (term.token().to_string(), self.proof_of_life());
         let report = match self.family.start_errand(command, &term_variables(term, &token), proof_of_life) {
             Ok(report) => report,
-            Err(error) => return Ok(Err(Failed::Refused(internals::with_causes(error.as_ref())))),
+            Err(error) => return Ok(Err(ActionFailure::Refused(internals::with_causes(error.as_ref())))),
         };
         let report = self.attend(report.read()).await?;
-        if let Some(Report::NotStarted(_) | Report::Exited { has_left_anyone: false, .. }) = report {
+        if let Some(ErrandReport::NotStarted(_) | ErrandReport::Exited { has_left_anyone: false, .. }) =
+            report
+        {
             self.family.end_errand();
         }
         Ok(match report {
-            Some(Report::Exited { code: 0, .. }) => Ok(()),
+            Some(ErrandReport::Exited { code: 0, .. }) => Ok(()),
             // A client that gives up has often sent its request.
-            Some(Report::Exited { code, .. }) => Err(Failed::InDoubt(format!("exit code {code}"))),
-            Some(Report::NotStarted(why)) => Err(Failed::Refused(why)),
-            None => Err(Failed::InDoubt("the process that watched it has died".into())),
+            Some(ErrandReport::Exited { code, .. }) => {
+                Err(ActionFailure::InDoubt(format!("exit code {code}")))
+            }
+            Some(ErrandReport::NotStarted(why)) => Err(ActionFailure::Refused(why)),
+            None => Err(ActionFailure::InDoubt("the process that watched it has died".into())),
         })
     }
 
@@ -250,7 +265,7 @@ impl Supervisor<'_> {
             }
         }
         self.family.kill();
-        if !matches!(self.ending, Ok(Some(Ending::ByItself(_)))) {
+        if !matches!(self.ending, Ok(Some(CommandEnd::ByItself(_)))) {
             self.ending = Ok(self.ending(true));
         }
         self.log_end(killed_for);
