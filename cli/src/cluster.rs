@@ -63,7 +63,7 @@ impl Flags {
         Ok(Leases::new(self.config()?, name)?.with_request_timeout(self.request_timeout))
     }
 
-    /// The same without `--as` and `--as-group`.
+    /// These flags without `--as` and `--as-group`.
     pub fn as_oneself(&self) -> Self {
         Self { as_user: None, as_group: Vec::new(), ..self.clone() }
     }
@@ -183,7 +183,7 @@ fn add_scheme(cluster: &mut Cluster) {
     }
 }
 
-/// In upper case, or else in lower.
+/// The environment variable of this name in upper case, or else in lower case.
 fn variable(name: &str) -> Option<String> {
     [name, &name.to_lowercase()]
         .into_iter()

@@ -82,7 +82,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Reads the Lease, and tells a missing namespace from a missing Lease. It watches from the first step on.
+    /// Reads the Lease, and tells a missing namespace from a missing Lease. The watch begins with the first `step`.
     pub async fn start(leases: &Leases, name: &str, window: &mut RetryWindow) -> Result<Self, RequestError> {
         let observation = window.retry(async || leases.get(name).await).await?;
         if observation.record().is_none() {

@@ -25,7 +25,7 @@ pub struct Kubeconfig {
 }
 
 impl Kubeconfig {
-    /// Adds a file, behind what it has.
+    /// Adds a file's entries behind those that were read before.
     pub fn read(mut self, path: &Path) -> anyhow::Result<Self> {
         let read = || anyhow::Ok((parse(&fs::read(path)?)?, std::path::absolute(path)?));
         let (file, path) = read().with_context(|| format!("cannot read the kubeconfig {path:?}"))?;
@@ -48,7 +48,7 @@ impl Kubeconfig {
         Some(cluster.clone().resolve(folder))
     }
 
-    /// Without one, requests are anonymous.
+    /// The context's user. Without one, requests are anonymous.
     pub fn user(&self, context: &Context) -> anyhow::Result<AuthInfo> {
         let found = self.users.iter().find(|(name, ..)| name == context.user.as_str());
         found.map_or_else(|| Ok(AuthInfo::default()), |(_, folder, user)| user.clone().resolve(folder))
@@ -86,7 +86,7 @@ impl Text {
         self.given().map(|path| folder.join(path).display().to_string())
     }
 
-    /// It may be wrapped.
+    /// Base64 data, which may be wrapped over several lines.
     fn base64(self) -> Option<String> {
         self.given().map(|data| data.split_ascii_whitespace().collect())
     }
@@ -143,7 +143,7 @@ struct ClusterEntry {
     certificate_authority: Text,
     certificate_authority_data: Text,
     proxy_url: Text,
-    /// A credential plugin can ask for one.
+    /// A credential plugin can ask for the cluster's extension.
     extensions: List<Extension>,
 }
 

@@ -181,7 +181,7 @@ fn parse_arguments() -> Cli {
 const TIME_THEIR_OWN_REQUESTS: [&str; 5] = ["run", "release-after", "witness", "bench", "demo"];
 const KUBECTL_PLUGIN: &str = "kubectl-handover";
 
-/// Which of its two names the binary was started under.
+/// The name that the binary was started under: its own, or the kubectl plugin's.
 fn program_name() -> &'static str {
     if is_called(KUBECTL_PLUGIN) { KUBECTL_PLUGIN } else { "kube-handover" }
 }
@@ -193,7 +193,7 @@ fn is_called(name: &str) -> bool {
 
 /// Runs `future` on this thread, and does not wait for what it leaves behind, such as a slow DNS lookup.
 fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    // The thread that has made the first connection is kept for the next, since the pod may have none left by then.
+    // Blocking threads never retire: a pod at its limit of processes could not start one for the next connection.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_keep_alive(Duration::MAX)

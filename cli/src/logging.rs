@@ -152,7 +152,7 @@ fn write_lines() {
     }
 }
 
-/// tracing writes each event with one call.
+/// Puts each write into the backlog as one line. tracing writes an event with one call.
 struct BacklogWriter;
 
 impl Write for BacklogWriter {

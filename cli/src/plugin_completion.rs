@@ -9,9 +9,9 @@ use kube_handover::internals::Selection;
 use crate::{Cli, cluster, text};
 
 pub const PROGRAM: &str = "kubectl_complete-handover";
-/// Somebody has pressed Tab.
+/// How long to wait for the cluster, while somebody who has pressed Tab waits for us.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// kubectl's last line is a sum of these.
+/// The last line tells kubectl how to complete, as a sum of these directives.
 const NO_SPACE: u8 = 2;
 const NO_FILES: u8 = 4;
 

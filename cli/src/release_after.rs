@@ -22,7 +22,7 @@ const HEAD_START: Duration = Duration::from_secs(2);
 const RETRY_PERIOD: Duration = Duration::from_millis(300);
 /// A request that takes longer is given up in favour of a new connection.
 const ATTEMPT_LIMIT: Duration = Duration::from_millis(3500);
-/// Between reads, until the Lease is seen in use.
+/// The pause between reads of the Lease, until it is seen in use.
 const LOOK_PERIOD: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -105,7 +105,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 fn own_name(args: &Args, config: &kube::Config) -> anyhow::Result<Option<OwnName>> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let named = name_in_token(Some(config));
-    // Even if it is empty: it is in a pod that somebody blanks it.
+    // An empty variable counts too, since only in a pod would anybody blank it.
     let unnamed = if env::var_os("KUBERNETES_SERVICE_HOST").is_some() { Pod::Unnamed } else { Pod::None };
     let pod = named.as_deref().map_or(unnamed, Pod::Named);
     match OwnName::new(args.identity.as_deref(), args.holder.as_deref(), &host, pod) {
@@ -188,7 +188,7 @@ impl Releaser<'_> {
         }
     }
 
-    /// Looks until somebody elects on the Lease, since a wrong name would otherwise show only in a slow rollout.
+    /// Reads the Lease until somebody elects on it, since a wrong name would otherwise show only in a slow rollout.
     async fn report_usage(&mut self, first: &Record, name: Option<&OwnName>) {
         let (began, mut warned) = (Instant::now(), false);
         loop {
@@ -239,7 +239,7 @@ impl Releaser<'_> {
         };
         let outcome = tokio::select! {
             outcome = attempts => outcome,
-            // A forced stop still releases, so this takes back only the time beyond the default.
+            // A forced stop still releases, so a second signal only cuts the timeout back to its default.
             () = second_signal.then(|()| sleep_until(began + TIME_TO_RELEASE)) => None,
         };
         match outcome {

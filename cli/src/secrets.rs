@@ -19,7 +19,7 @@ pub fn out_of_urls(mut text: &str) -> String {
     shown + text
 }
 
-/// A program's name. By mistake it can be a whole command line, an assignment, or a URL without its scheme.
+/// A program's name for a message. By mistake it can be a whole command line, an assignment, or a URL without its scheme.
 pub fn program(name: &str) -> String {
     let name = if name.contains(':') { without_secrets(name) } else { name.to_owned() };
     match name.split_inclusive(|c: char| c.is_whitespace() || c == '=').next() {

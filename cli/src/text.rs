@@ -29,7 +29,7 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
-/// The exit code that a shell gives for that.
+/// The exit code that a shell reports for a death by SIGPIPE.
 const KILLED_BY_SIGPIPE: i32 = 141;
 
 /// Prints `text` and a newline. A reader that has left, as `head` does, ends the process quietly.

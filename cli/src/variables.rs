@@ -75,7 +75,7 @@ fn is_set(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|value| !value.is_empty())
 }
 
-/// `None` also for a flag that has a variable in every command, which is inherited.
+/// A flag's variable. `None` for a logging flag, which has one in every command, and whose variable COMMAND inherits.
 fn variable(flag: &Arg) -> Option<String> {
     flag.get_long().filter(|_| flag.get_env().is_none()).map(name_for)
 }

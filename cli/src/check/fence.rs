@@ -21,7 +21,7 @@ pub async fn check(candidate: &Leases, asker: &Leases, name: &str, impersonated:
         let objection = match candidate.ask_fence(name).await {
             Ok(Some(objection)) => objection,
             Ok(None) => break,
-            // As by a quota on Leases, which does not keep a candidate from one that exists.
+            // A quota on Leases can refuse the dry run, and yet not keep a candidate from a Lease that exists.
             Err(error) => return text::print(&text::escape(&format!("# cannot ask for a fence: {error}"))),
         };
         if !impersonated && !objection.names_a_pod() {
@@ -54,7 +54,7 @@ async fn check_name(objection: &Objection, asker: &Leases, record: &Record) -> a
     }
 }
 
-/// One that knows that it is locked out does not keep the Lease.
+/// The holder, or the last one if its term failed: a leader that finds itself locked out releases.
 fn leader(record: &Record) -> Option<&Identity> {
     match record.tenure() {
         Tenure::Held(holder) => Some(holder),

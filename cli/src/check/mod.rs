@@ -80,7 +80,7 @@ impl Mode {
         all.iter().map(|it| (it, Vec::from_iter((it.verb != "create").then(|| lease.to_owned())))).collect()
     }
 
-    /// One for each mode, since applying a Role replaces its rules.
+    /// The Role's name. Each mode has its own, since applying a Role replaces its rules.
     fn role(self, lease: &str) -> String {
         match self {
             Self::Run => format!("{lease}-elector"),
@@ -205,7 +205,7 @@ fn binding(role: &str, namespace: &str, user: &str) -> String {
         }
         None => format!("User, apiGroup: {RBAC}, name: {}", quoted(user)),
     };
-    // One for each user, so that applying it takes nothing from another.
+    // Each user gets a binding of its own, so that applying it takes nothing from another.
     let name = format!("{role}:{}", user.replace(['/', '%'], "-"));
     format!(
         "---\n{}\nroleRef: {{ apiGroup: {RBAC}, kind: Role, name: {role:?} }}\nsubjects:\n  - {{ kind: {subject} }}",

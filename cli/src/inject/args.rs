@@ -112,7 +112,7 @@ pub struct BothFlags {
     holder: Option<String>,
 }
 
-/// As [`BothFlags`].
+/// The flags that only `run` has. Each field that is set and not skipped becomes the flag of that name.
 #[derive(clap::Args, Serialize)]
 #[group(conflicts_with_all = ["release_after", "remove"])]
 #[command(next_help_heading = "For `run`, whose help says more")]
@@ -191,7 +191,7 @@ pub struct InjectionPlan<'a> {
     pub mode: Mode,
     pub lease: &'a str,
     pub image: &'a str,
-    /// The Lease's.
+    /// The Lease's namespace.
     pub namespace: Option<&'a str>,
     pub args: &'a Args,
 }

@@ -1,7 +1,7 @@
 //! Capabilities that a program which is not root has from its file.
 //!
 //! Where escalation is not allowed, the kernel grants them only if the process that starts the program has them.
-//! The runtime has, and the wrapper has not.
+//! The container runtime has them, and the wrapper does not.
 
 use serde_json::{Value, json};
 use tracing::warn;
@@ -24,7 +24,7 @@ pub fn keep(pod: &mut PodTemplate) -> anyhow::Result<()> {
     let mut lost =
         Vec::from_iter(added.map(|name| name.to_uppercase().trim_start_matches("CAP_").to_owned()));
     let is_set_higher = named(&shared["sysctls"], FIRST_FREE_PORT).is_some_and(|it| it["value"] != "0");
-    // The pod's own network can do without that one, and the restricted profile allows the setting.
+    // In the pod's own network a sysctl can stand in for NET_BIND_SERVICE, and the restricted profile allows that sysctl.
     if lost.iter().any(|name| name == LOW_PORTS) && pod.spec()["hostNetwork"] != true && !is_set_higher {
         let setting = json!({ "name": FIRST_FREE_PORT, "value": "0" });
         pod.add("/spec/securityContext/sysctls", setting)?;

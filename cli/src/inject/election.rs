@@ -15,7 +15,7 @@ use crate::yaml::{self, YamlFile};
 /// A setting's name has one of these words if it is about an election.
 const TOPICS: [&str; 5] = ["lease", "elect", "election", "leader", "lock"];
 const NEGATIONS: [&str; 4] = ["disable", "disabled", "no", "skip"];
-/// What a word such as `leasename` is made of. Each comes before its own beginnings.
+/// What a word such as `leasename` is made of. A longer part comes before its prefix, as `election` before `elect`.
 const PARTS: [&str; 13] = [
     "leader",
     "election",
@@ -32,13 +32,13 @@ const PARTS: [&str; 13] = [
     "disable",
 ];
 
-/// From the weakest to the strongest, as most programs rank them.
+/// A program's settings from the weakest to the strongest, as most programs rank them: files, variables, flags.
 pub struct ProgramSettings(Vec<ProgramSetting>);
 
 struct ProgramSetting {
     source: SettingSource,
     name: String,
-    /// Of the name, in lower case.
+    /// The words of the name, in lower case.
     words: Vec<String>,
     value: String,
     /// The value, if it can be that of a switch.
@@ -59,7 +59,7 @@ impl ProgramSettings {
             let source = SettingSource::File(file.clone());
             let entries = entries(text).into_iter().chain([(file.clone(), text.trim().to_owned())]);
             settings.extend(entries.map(|(name, value)| ProgramSetting::new(source.clone(), &name, &value)));
-            // It may be a script.
+            // The file may be a script that passes flags.
             settings.extend(flags(&source, &Vec::from_iter(uncommented(text)).join(" ")));
         }
         for (name, variable) in environment.variables.iter().filter(|it| !it.0.starts_with("KUBE_HANDOVER_"))
@@ -67,7 +67,7 @@ impl ProgramSettings {
             if let Variable::Text(text) = variable {
                 let text = environment.expand(text);
                 settings.push(ProgramSetting::new(SettingSource::Variable, name, &text));
-                // As in EXTRA_ARGS.
+                // A variable such as EXTRA_ARGS can hold flags.
                 settings.extend(flags(&SettingSource::Flag, &text));
             }
         }
@@ -100,7 +100,7 @@ impl ProgramSettings {
         Ok(())
     }
 
-    /// Only flags are proof against it, since they may overrule the rest.
+    /// Under `release-after` the program has to elect. Only flags can prove that it does not, since they may overrule the rest.
     pub fn ensure_one_on(&self, lease: &str, namespace: Option<&str>) -> anyhow::Result<()> {
         let switches = switches(self.0.iter().filter(|setting| setting.source == SettingSource::Flag));
         ensure!(
@@ -195,7 +195,7 @@ impl ProgramSetting {
     }
 }
 
-/// Without the value, which may be a secret.
+/// Names the setting without its value, which may be a secret.
 impl std::fmt::Display for ProgramSetting {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.source {
@@ -206,7 +206,7 @@ impl std::fmt::Display for ProgramSetting {
     }
 }
 
-/// The word itself, unless it is all made of [`PARTS`].
+/// Splits a word that is all made of [`PARTS`], and leaves any other whole.
 fn parts(word: &str) -> Vec<&str> {
     let (mut parts, mut rest) = (Vec::new(), word);
     while let Some(part) = PARTS.into_iter().find(|part| rest.starts_with(part)) {
@@ -216,7 +216,7 @@ fn parts(word: &str) -> Vec<&str> {
     if rest.is_empty() { parts } else { vec![word] }
 }
 
-/// Each with its value, or else with the word after it. They may be inside a shell's script.
+/// The flags in a command line or a script, each with its value, or else with the word after it.
 fn flags(source: &SettingSource, line: &str) -> Vec<ProgramSetting> {
     let words = line.split_whitespace().filter(|word| *word != "\\");
     let words = Vec::from_iter(words.map(|word| word.trim_matches(['"', '\'', ',', '[', ']'])));
@@ -235,7 +235,7 @@ fn uncommented(text: &str) -> impl Iterator<Item = &str> {
     text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']))
 }
 
-/// Of YAML or JSON, and else of lines as TOML, INI and properties have them. A name has those of its parents in it.
+/// The names and values in a YAML or JSON file, or else in lines of TOML, INI or properties. A name includes its parents'.
 fn entries(text: &str) -> Vec<(String, String)> {
     let mut entries = Vec::new();
     for document in YamlFile::parse(text).iter().flat_map(|stream| &stream.documents) {

@@ -48,7 +48,7 @@ impl Environment {
         Self { variables, files: files.collect() }
     }
 
-    /// A chart renders a variable that is not set as empty.
+    /// The variable, unless it is empty: a chart renders one that is not set that way.
     pub fn get(&self, name: &str) -> Option<&Variable> {
         self.variables.get(name).filter(|it| **it != Variable::Text(String::new()))
     }
@@ -102,7 +102,7 @@ impl Sources<'_> {
         files
     }
 
-    /// Of whichever reference names an object in the input.
+    /// The data of the ConfigMap or the Secret that is referred to, if it is in the input.
     fn data(&self, config_map: &Value, secret: &Value) -> BTreeMap<String, String> {
         let field = |kind, reference: &Value, field| {
             let name = given(&reference["name"]).or(given(&reference["secretName"]));

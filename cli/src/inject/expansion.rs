@@ -7,7 +7,7 @@ pub fn literal(text: &str) -> String {
 
 pub enum Piece<'a> {
     Text(&'a str),
-    /// It stays as it was written if there is no such variable.
+    /// `$(NAME)`, which stays as it was written if there is no such variable.
     Variable(&'a str),
 }
 

@@ -13,7 +13,7 @@ use super::{
 };
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
-/// Kept from the drain, for a slow API server.
+/// The part of the grace period that is kept from the drain, so that a release on a slow API server fits.
 const RELEASE_SECONDS: u64 = 3;
 const USUAL_STOP_SECONDS: u64 = 1;
 
@@ -56,7 +56,7 @@ pub fn fit(pod: &PodTemplate, wrapper: &mut Wrapper, flags: &BothFlags) -> anyho
     Ok(())
 }
 
-/// Known only for no hook, and for one that does nothing but sleep.
+/// How long a preStop hook takes. That is known only for no hook, and for one that does nothing but sleep.
 fn hook_seconds(hook: &Value) -> Option<u64> {
     if hook.is_null() {
         return Some(0);

@@ -100,7 +100,7 @@ fn installer(container: &Value) -> Value {
     installer
 }
 
-/// It has a limit only where the container has, for the sake of a quota or the class of service.
+/// The witness has a limit only where the container has one, for the sake of a quota or the class of service.
 fn witness(container: &Value) -> Value {
     let mut witness = unprivileged(WITNESS, container);
     witness["restartPolicy"] = "Always".into();
@@ -117,7 +117,7 @@ fn witness(container: &Value) -> Value {
     witness
 }
 
-/// Admissible wherever `container` is. It names no user of its own, since some clusters assign one.
+/// A helper container that is admitted wherever `container` is. It names no user of its own, since some clusters assign one.
 fn unprivileged(name: &str, container: &Value) -> Value {
     let mut own = json!({
         "allowPrivilegeEscalation": false,

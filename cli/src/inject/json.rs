@@ -10,7 +10,7 @@ pub fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
 }
 
-/// Text that is there. To Kubernetes an empty string is none.
+/// A string, unless it is empty, which to Kubernetes means absent.
 pub fn given(text: &Value) -> Option<&str> {
     text.as_str().filter(|text| !text.is_empty())
 }
@@ -19,12 +19,12 @@ pub fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
     items(list).iter().find(|item| item["name"] == name)
 }
 
-/// kubectl takes `30.0` too.
+/// A whole number, which kubectl also takes in the form `30.0`.
 pub fn whole(number: &Value) -> Option<u64> {
     number.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as u64)
 }
 
-/// As a chart renders what is not set.
+/// Whether the value is null or empty, as a chart renders what is not set.
 pub fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null => true,

@@ -21,8 +21,8 @@ pub struct Change {
 }
 
 impl Change {
-    /// It starts from `object` without what the API server has set. With that, `kubectl apply` fails if the status has
-    /// moved meanwhile. It would also record those fields as applied, and later try to remove them.
+    /// A change starts from `object` less the fields that the API server has set. With them, `kubectl apply` fails
+    /// if the status has moved meanwhile. It would also record those fields as applied, and later try to remove them.
     pub fn of(place: ObjectPlace, object: &Value) -> Self {
         const SET_BY_SERVER: [&str; 6] =
             ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
@@ -37,7 +37,7 @@ impl Change {
     }
 }
 
-/// Whether it was read from a cluster.
+/// Whether the object was read from a cluster.
 pub fn is_live(object: &Value) -> bool {
     ["uid", "resourceVersion"].iter().any(|field| object["metadata"].get(field).is_some())
 }
@@ -103,7 +103,7 @@ impl Manifest {
         }
     }
 
-    /// The places behind it move.
+    /// Removes an object. The places of those behind it are no longer valid.
     pub fn remove(&mut self, place: ObjectPlace) -> anyhow::Result<()> {
         let Some(item) = place.item else {
             self.0.documents.remove(place.document);

@@ -70,7 +70,7 @@ fn inject(mut manifest: Manifest, workload: &Workload, plan: &InjectionPlan) -> 
         Printout::Rights => Ok(documents(&rights)),
         Printout::Manifests => {
             changes.iter().try_for_each(|Change { place, new, .. }| manifest.replace(*place, new))?;
-            // Each goes right behind the workload.
+            // Each object goes right behind the workload, so the last is put in first.
             rights.iter().rev().try_for_each(|object| manifest.put(workload.place, object))?;
             Ok(manifest.to_string())
         }

@@ -13,7 +13,7 @@ pub fn of(Change { old, new, .. }: &Change) -> Value {
     json!({ "apiVersion": new["apiVersion"], "kind": new["kind"], "metadata": metadata, "spec": spec })
 }
 
-/// Of the lists that `inject` changes. Any other is replaced as a whole.
+/// The field by which a patch finds the items of a list that `inject` changes. Any other list is replaced as a whole.
 fn merge_key(list: &str) -> Option<&'static str> {
     match list {
         "containers" | "initContainers" | "env" | "volumes" => Some("name"),

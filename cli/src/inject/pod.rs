@@ -14,9 +14,9 @@ use super::{
     workload::Workload,
 };
 
-/// Of the init container, the volume and its mount.
+/// The name of the init container, the volume and its mount.
 pub const NAME: &str = "kube-handover";
-/// On the template, so that a rollback takes it along.
+/// The annotation with the record. It is on the template, so that a rollback takes it along.
 const RECORD: &str = "kube-handover/injected";
 pub const ANNOTATIONS: &str = "/metadata/annotations";
 pub const COMMAND: &str = "/container/command";
@@ -35,7 +35,7 @@ pub struct UndoRecord {
     /// The container had no command.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub from_image: bool,
-    /// The last word on `--no-witness`.
+    /// The value that `--no-witness` was last given.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub no_witness: bool,
 }
@@ -46,7 +46,7 @@ pub struct PodTemplate {
     pub record: UndoRecord,
     /// Whether the container had the wrapper in the input.
     pub was_wrapped: bool,
-    /// Release 0.1.0 kept none.
+    /// The wrapper is there without a record, as release 0.1.0 put it in.
     pub lacks_record: bool,
 }
 
@@ -84,7 +84,7 @@ impl PodTemplate {
         Ok(Self { root, index, record, was_wrapped, lacks_record })
     }
 
-    /// Its `containers` are as in the input.
+    /// The pod's spec. Its `containers` do not show the changes to the wrapped one.
     pub fn spec(&self) -> &Value {
         &self.root["spec"]
     }
@@ -93,7 +93,7 @@ impl PodTemplate {
         &self.root["container"]
     }
 
-    /// All of them, the init containers too.
+    /// Every container, the init containers too.
     pub fn containers(&self) -> impl Iterator<Item = &Value> {
         let others =
             items(&self.spec()["containers"]).iter().filter(|it| it["name"] != self.container()["name"]);
@@ -104,7 +104,7 @@ impl PodTemplate {
         self.root.pointer(place).unwrap_or(&Value::Null)
     }
 
-    /// Makes the way to `place`, and records what is there but empty.
+    /// The value at `place`, with its missing parents created. Empty values on the way are recorded, to be put back.
     pub fn entry(&mut self, place: &str) -> anyhow::Result<&mut Value> {
         let (mut value, mut way) = (&mut self.root, String::new());
         for field in place.split('/').skip(1) {
@@ -144,7 +144,7 @@ impl PodTemplate {
         }
     }
 
-    /// An item of that name stays as it is.
+    /// Adds `item` to `list`, unless that has one of the same name.
     pub fn add(&mut self, list: &str, item: Value) -> anyhow::Result<()> {
         let name = key(&item);
         match self.entry(list)? {
@@ -194,7 +194,7 @@ impl PodTemplate {
 
     /// The workload with this template and its record.
     pub fn wrapped(mut self, workload: &Workload) -> anyhow::Result<Change> {
-        // That may add to the record.
+        // Making room for the annotation may itself add to the record, so it comes first.
         self.annotate(RECORD, "")?;
         self.annotate(RECORD, &serde_json::to_string(&self.record)?)?;
         Ok(self.into_change(workload))

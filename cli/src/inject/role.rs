@@ -18,7 +18,7 @@ pub fn account(pod: &Value) -> &str {
     given(&pod["serviceAccountName"]).or(given(&pod["serviceAccount"])).unwrap_or(DEFAULT_ACCOUNT)
 }
 
-/// Named after the workload, so that applying them takes nothing from another. Without a namespace, they go
+/// The Role and its binding are named after the workload, so that they replace no other's. Without a namespace, they go
 /// wherever the workload is applied.
 pub fn metadata(workload: &Workload, wrapper: &Wrapper) -> anyhow::Result<Value> {
     let name = format!("{}-kube-handover", workload.name().context("it has no name")?);
@@ -51,7 +51,7 @@ pub fn foreign(manifest: &Manifest, metadata: &Value) -> Option<&'static str> {
     (!is_ours).then_some("RoleBinding")
 }
 
-/// For whichever Lease and Service, since a later run may change those.
+/// Whether these are a wrapper's rules, for any Lease and Service, since a later run may change those.
 fn are_a_wrappers(rules: &[Value]) -> bool {
     let known = [Mode::Run, Mode::ReleaseAfter].map(|mode| check::rules("any", mode, Some("any")));
     let is_within = |rule: &Value, own: &Value| {

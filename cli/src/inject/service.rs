@@ -106,7 +106,7 @@ impl<'a> InputService<'a> {
         self.selector().get(LEADER_ONLY).is_some()
     }
 
-    /// As it did before it followed the leader.
+    /// Whether the Service selects the workload's pods, leaving aside the label by which it follows the leader.
     fn selects(&self, workload: &Workload) -> bool {
         // No template has the labels by which a StatefulSet tells its pods apart.
         let is_member =
@@ -123,7 +123,7 @@ impl<'a> InputService<'a> {
             && may_be_in(self.object, workload.namespace())
     }
 
-    /// Its selector gains a label that no pod has, upon which Kubernetes empties the slices that it keeps.
+    /// The Service's selector gains a label that no pod has, upon which Kubernetes empties the slices that it keeps.
     /// Without a selector it would leave them as they are, with every pod in them.
     fn follow_leader(&self, manifest: &Manifest, workload: &Workload) -> anyhow::Result<Option<Change>> {
         let name = self.name;

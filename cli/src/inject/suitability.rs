@@ -17,10 +17,10 @@ use super::{
 };
 use crate::{check::Mode, duration};
 
-/// The beginnings of the labels and annotations by which these mark what they have applied.
+/// Tools that deploy, with the prefix of the labels and annotations by which each marks what it has applied.
 const DEPLOYERS: [(&str, &str); 2] =
     [("kustomize.toolkit.fluxcd.io/name", "Flux"), ("argocd.argoproj.io/", "Argo CD")];
-/// Of a ScaledObject that sets none.
+/// KEDA's `maxReplicaCount` for a ScaledObject that sets none.
 const KEDA_MAX_REPLICAS: u64 = 100;
 
 pub struct Subject<'a> {
@@ -72,7 +72,7 @@ impl Subject<'_> {
         Ok(())
     }
 
-    /// Output that is applied behind the back of whoever installs the workload.
+    /// Objects to a live workload that a tool installs, since the output would be applied behind that tool's back.
     fn check_owner(&self) -> anyhow::Result<()> {
         let metadata = &self.workload.object["metadata"];
         let is_applied_by_hand =

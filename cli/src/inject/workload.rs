@@ -42,7 +42,7 @@ impl WorkloadKind {
         }
     }
 
-    /// Also by kubectl's short name.
+    /// Whether `name` means this kind, in full or as kubectl's short name.
     fn is_called(self, name: &str) -> bool {
         let short = match self {
             Self::Deployment => "deploy",
@@ -69,7 +69,7 @@ impl Workload {
         manifest.objects().into_iter().filter_map(workload).collect()
     }
 
-    /// The one that is meant. Several would all compete for the one Lease.
+    /// Finds the one workload that is meant. Several would all compete for the one Lease.
     pub fn choose(manifest: &Manifest, args: &Args) -> anyhow::Result<Self> {
         let mut found = Self::all(manifest);
         ensure!(
@@ -102,7 +102,7 @@ impl Workload {
             .with_context(|| format!("there is no workload {:?}, only {all}", name.unwrap_or_default()))
     }
 
-    /// Of a Job that is named by the API server, the beginning.
+    /// The workload's name, or the `generateName` of a Job that the API server names.
     pub fn name(&self) -> Option<&str> {
         let metadata = &self.object["metadata"];
         given(&metadata["name"]).or_else(|| Some(given(&metadata["generateName"])?.trim_end_matches('-')))

@@ -57,7 +57,7 @@ pub fn workload(
     Ok((changes, wrapper))
 }
 
-/// What the wrapper has to know of its pod. The host name, for one, need not be the pod's name.
+/// Adds the variables that tell the wrapper of its pod. The host name, for one, need not be the pod's name.
 fn add_variables(
     pod: &mut PodTemplate,
     wrapper: &Wrapper,
@@ -65,7 +65,7 @@ fn add_variables(
     mode: Mode,
 ) -> anyhow::Result<()> {
     let routes = wrapper.has("service");
-    // Each with its field, and whether the wrapper would go wrong if the container gave it another meaning.
+    // Each variable with its field, and whether the wrapper would go wrong if the container gave it another meaning.
     let mut variables = vec![
         ("POD_NAME", "metadata.name".to_owned(), routes || wrapper.has("holder")),
         ("POD_NAMESPACE", "metadata.namespace".to_owned(), false),

@@ -21,16 +21,16 @@ const BINARY: &str = "/handover/kube-handover";
 
 pub struct Wrapper {
     subcommand: String,
-    /// Each as `--name=value` or `--name`. Those that were added by hand stay.
+    /// The flags, each as `--name=value` or `--name`. Those that were added by hand stay.
     flags: Vec<String>,
-    /// Empty if it is all in the container's `args`.
+    /// The words after `--`. Empty if the whole program is in the container's `args`.
     pub program: Vec<String>,
-    /// It reads its flags from there too.
+    /// The container's variables, from which the wrapper takes flags too.
     pub environment: Environment,
 }
 
 impl Wrapper {
-    /// The one that an earlier run has put in.
+    /// The wrapper that an earlier run has put in.
     pub fn found_in(pod: &PodTemplate, environment: Environment) -> anyhow::Result<Option<Self>> {
         let command = command(pod)?;
         let [binary, subcommand, rest @ ..] = command.as_slice() else { return Ok(None) };
@@ -107,12 +107,12 @@ impl Wrapper {
         self.flags.iter().rev().find_map(|flag| value(flag, name))
     }
 
-    /// From a flag or a variable, whether or not the value is known.
+    /// Whether a flag or a variable gives this setting, even if the input does not show its value.
     pub fn has(&self, name: &str) -> bool {
         self.flag(name).is_some() || self.environment.get(&variables::name_for(name)).is_some()
     }
 
-    /// From a flag or a variable, with what is known filled in.
+    /// The setting's value from a flag or a variable, with the known `$(NAME)`s filled in.
     pub fn setting(&self, name: &str) -> Option<String> {
         Some(
             self.environment
@@ -145,7 +145,7 @@ impl Wrapper {
         self.put(name, [format!("--{name}{}", if is_on { "" } else { "=false" })]);
     }
 
-    /// `flags` has a field for each.
+    /// Sets a flag for each field of the JSON object `flags`.
     pub fn set_each(&mut self, flags: Value) {
         for (name, value) in fields(&flags) {
             match value {
@@ -160,7 +160,7 @@ impl Wrapper {
         }
     }
 
-    /// In the place of the flags of that name.
+    /// Replaces the flags of that name where they stand, or else appends.
     fn put(&mut self, name: &str, flags: impl IntoIterator<Item = String>) {
         let place =
             self.flags.iter().position(|flag| value(flag, name).is_some()).unwrap_or(self.flags.len());
@@ -217,7 +217,7 @@ impl Wrapper {
         Ok(())
     }
 
-    /// By the wrapper's own parser, which only Linux has.
+    /// Checks the flags with the wrapper's own parser, which is built only for Linux.
     #[cfg(target_os = "linux")]
     fn parse(&self, known: &[String]) -> anyhow::Result<()> {
         use std::error::Error;

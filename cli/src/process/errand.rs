@@ -25,10 +25,10 @@ use super::{
 /// The name under which this binary is a keeper.
 pub const KEEPER: &str = "kube-handover-action";
 
-/// Dropping it kills the keeper, and so the program's process group.
+/// Dropping an errand kills the keeper, and so the program's process group.
 pub struct Errand {
     keeper: Pid,
-    /// Whether the keeper has seen the last of them go.
+    /// Whether the keeper has exited, which it does once the program and all its descendants have.
     pub is_over: bool,
     _tether: Option<Tether>,
 }
@@ -72,7 +72,7 @@ impl Errand {
     }
 }
 
-/// The keeper's whole life.
+/// The keeper's `main`.
 pub fn keep() -> ExitCode {
     let mut words = env::args_os().skip(1);
     let pipe = words.next().and_then(|number| sys::inherited(number.to_str()?.parse().ok()?));

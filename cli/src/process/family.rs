@@ -27,18 +27,18 @@ use super::{
 pub struct ProcessFamily {
     /// COMMAND itself, until it is reaped.
     command: Option<Pid>,
-    /// The id that it had.
+    /// COMMAND's id, which a sweep still needs after COMMAND is reaped.
     founder: Option<Pid>,
     status: Option<ExitStatus>,
     tether: Option<Tether>,
-    /// It belongs to the family, and so does what it leaves.
+    /// The running action. It belongs to the family, and so does what it leaves behind.
     errand: Option<Errand>,
     /// Children that were there before COMMAND, as after `helper & exec kube-handover ...`.
     strangers: HashSet<Pid>,
     /// Children that have been asked to stop. Many programs take a second signal as an order to abort.
     asked_to_stop: HashSet<Pid>,
-    /// Where /proc is no help: the oldest sweep, which nothing may keep from its end, and one since the last change.
-    /// Each with whether it has found anyone.
+    /// The searches for children where /proc is no help: the oldest, which always runs to its end, and one that began
+    /// after the last change in the family. The flag says whether the search has found anyone.
     sweeps: Vec<(Sweep, bool)>,
     killing: bool,
     alive: bool,
@@ -100,7 +100,7 @@ impl ProcessFamily {
         self.errand.as_ref().is_some_and(|errand| !errand.is_over)
     }
 
-    /// Kills what is left of its process group.
+    /// Kills what is left of the errand's process group.
     pub fn end_errand(&mut self) {
         self.errand = None;
     }
@@ -165,7 +165,7 @@ impl ProcessFamily {
         }
     }
 
-    /// Whatever COMMAND has left behind is told to stop.
+    /// Reaps the children that have ended, and signals whatever COMMAND has left behind.
     fn reap(&mut self) {
         self.alive &= self.reap_all();
         if !self.alive || (self.command.is_some() && !self.killing) {
@@ -190,7 +190,7 @@ impl ProcessFamily {
         for (sweep, found) in &mut sweeps {
             *found |= self.stop_ours(sweep.step());
         }
-        // Nothing was reaped since the last one began. So if that has met only strangers, there is nobody else.
+        // Nothing was reaped since the last sweep began. So if that sweep has met only strangers, the family is gone.
         if sweeps.last().is_some_and(|(sweep, found)| sweep.is_done() && !found) {
             self.alive = false;
         }

@@ -27,15 +27,15 @@ pub use sys::tie_to_parent;
 
 use crate::stop_signal::StopSignal;
 
-/// What a keeper is started from.
+/// Keepers, which watch over an action or an exec probe, are copies of this binary.
 const THIS_BINARY: &str = "/proc/self/exe";
 
-/// Says now, and not in a term, that `user` could never be run.
+/// Fails at the start, and not in a term, if no keeper can be started. `user` names what needs one.
 pub fn check_keeper(user: &str) -> anyhow::Result<()> {
     std::fs::metadata(THIS_BINARY).map(drop).with_context(|| format!("{user} needs {THIS_BINARY}"))
 }
 
-/// A name, and its value or that it must not be inherited.
+/// A variable's name, with the value that a child gets, or `None` to keep the child from inheriting it.
 pub type EnvOverride<'a> = (&'a str, Option<&'a str>);
 
 /// COMMAND, and how to stop it.
@@ -69,12 +69,12 @@ impl CommandLine {
         &self.words[0]
     }
 
-    /// Starts it with `variables` and our environment, less our settings, to die with this thread.
+    /// Starts COMMAND with `variables` and our environment, less our own settings. It dies with this thread.
     fn spawn(&self, variables: &[EnvOverride], ties: sys::Ties) -> Result<Pid, CannotStart> {
         self.spawn_from(self.program(), variables, ties)
     }
 
-    /// The first word is then only the name that `program` runs under.
+    /// As `spawn`, but runs `program`, with COMMAND's first word as its `argv[0]`.
     fn spawn_from(
         &self,
         program: &OsStr,
@@ -92,7 +92,7 @@ impl CommandLine {
         spawn().map_err(|cause| CannotStart { program: program.to_owned(), cause })
     }
 
-    /// Finds a typo now, and not on the day that this standby has to take over.
+    /// Checks that the program exists, so that a typo shows now and not when this standby has to take over.
     pub fn check(&self) -> Result<(), CannotStart> {
         let program = self.program();
         let places: Vec<PathBuf> = match env::var_os("PATH") {
@@ -125,7 +125,7 @@ pub struct CannotStart {
 }
 
 impl CannotStart {
-    /// A shell's codes.
+    /// As in a shell: 127 for a missing program, and 126 for one that cannot be run.
     pub fn exit_code(&self) -> u8 {
         if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
     }

@@ -25,12 +25,12 @@ use crate::stop_signal::StopSignal;
 
 /// The name under which this binary is a keeper.
 pub const KEEPER: &str = "kube-handover-probe";
-/// The keeper's exit code if the command has run and failed. Any other but 0 is trouble of its own.
+/// The keeper's exit code if the command has run and failed. Any other code but 0 is a failure of the keeper itself.
 const FAILED: u8 = 3;
-/// In bytes, from the end of the output.
+/// How many bytes from the end of the command's output a failure quotes.
 const QUOTED: usize = 300;
 
-/// Dropping it kills the command and its descendants.
+/// Runs the command once. Dropping the future kills the command and its descendants.
 pub async fn attempt(command: &CommandLine) -> Result<(), Miss> {
     match outcome(command).await {
         Ok((status, _)) if status.success() => Ok(()),
@@ -60,7 +60,7 @@ async fn outcome(command: &CommandLine) -> io::Result<(ExitStatus, String)> {
     Ok((status.await.map_err(io::Error::other)??, String::from_utf8_lossy(&output).trim().to_owned()))
 }
 
-/// The keeper's whole life.
+/// The keeper's `main`.
 pub fn keep() -> ExitCode {
     crate::block_on(run_to_the_end()).unwrap_or_else(|error| {
         _ = write!(io::stderr(), "{error:#}");
@@ -71,7 +71,7 @@ pub fn keep() -> ExitCode {
 async fn run_to_the_end() -> anyhow::Result<ExitCode> {
     let command = CommandLine::new(env::args().skip(1).collect()).context("there is no command")?;
     let (mut signals, mut family) = (Signals::listen(StopSignal::TERM)?, ProcessFamily::adopt_orphans()?);
-    // Only to hear of the reader's end. It stays blocking, since the command shares it.
+    // This copy of stdout only tells when its reader has gone. It stays blocking, since the command shares it.
     let output = pipe::Sender::from_owned_fd_unchecked(io::stdout().as_fd().try_clone_to_owned()?)?;
     family.start(&command, &[], None)?;
     while family.has_command() {

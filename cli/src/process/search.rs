@@ -8,15 +8,15 @@ use super::sys;
 
 /// The kernel's `PID_MAX_LIMIT`.
 const HIGHEST_PID: i32 = 1 << 22;
-/// About a millisecond of asking.
+/// How many ids a sweep asks about in one step, which takes about a millisecond.
 const STRIDE: i32 = 1024;
 
-/// All of them, at whatever cost.
+/// Every child. Without /proc this asks about each possible id, which is slow.
 pub fn children() -> Vec<Pid> {
     listed_children().unwrap_or_else(|| children_among(1..=HIGHEST_PID))
 }
 
-/// Those that /proc shows. `None` if it is missing or does not show us, or no descriptor is left to read it.
+/// The children that /proc shows. `None` if it is missing or does not show us, or no descriptor is left to read it.
 pub fn listed_children() -> Option<Vec<Pid>> {
     let is_ours = fs::read_link("/proc/self").ok()?.to_str()?.parse() == Ok(std::process::id());
     let entries = fs::read_dir("/proc").ok()?.collect::<io::Result<Vec<_>>>().ok()?;

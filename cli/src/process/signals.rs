@@ -17,7 +17,7 @@ use crate::stop_signal::StopSignal;
 #[derive(Clone, Copy)]
 pub struct Received {
     pub number: i32,
-    /// Then every process of our group has got it.
+    /// A terminal sends its signals to every process of our group.
     pub from_terminal: bool,
 }
 
@@ -33,7 +33,7 @@ impl Received {
         u8::try_from(128 + self.number).unwrap_or(u8::MAX)
     }
 
-    /// Itself, if a container runtime may have meant it as the request to stop.
+    /// The signal as a `STOPSIGNAL`, if a container runtime may have sent it as one.
     pub fn as_stop_signal(self) -> Option<StopSignal> {
         StopSignal::all().find(|signal| signal.number() == self.number && !self.from_terminal)
     }
@@ -42,7 +42,7 @@ impl Received {
 pub enum SignalEvent {
     /// The first SIGTERM, SIGINT or `--stop-signal`.
     Stop(Received),
-    /// A later one that is no mere repeat.
+    /// A second request to stop, as opposed to the first delivered twice.
     Hurry(Received),
     /// A signal that is meant for COMMAND.
     Other(Received),
@@ -53,7 +53,7 @@ pub enum SignalEvent {
 pub struct Signals {
     /// Unlike tokio's signals, it tells who sent each one.
     delivery: SignalDelivery<UnixStream, WithRawSiginfo>,
-    /// By rising number. So a Ctrl-C that reaches COMMAND as well is a requested stop, and not COMMAND's own end.
+    /// Signals come out by rising number, so SIGINT before SIGCHLD. A Ctrl-C that also kills COMMAND is thus a requested stop.
     pending: Pending<WithRawSiginfo>,
     stop: StopSignal,
     last_stop: Option<Instant>,
@@ -89,7 +89,7 @@ impl Signals {
         }
     }
 
-    /// `None` for a repeat.
+    /// `None` for a request to stop that only repeats the last one.
     fn event(&mut self, signal: Received) -> Option<SignalEvent> {
         match signal.number {
             SIGCHLD => return Some(SignalEvent::ChildChanged),

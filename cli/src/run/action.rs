@@ -24,10 +24,10 @@ pub struct Url(Uri);
 /// Why an action has not succeeded.
 #[derive(Debug, thiserror::Error)]
 pub enum ActionFailure {
-    /// It is over, and nothing more will come of it.
+    /// The action is over, and will have no further effect.
     #[error("{0}")]
     Refused(String),
-    /// It may yet take effect.
+    /// The action may yet take effect.
     #[error("{0}")]
     InDoubt(String),
 }
@@ -51,7 +51,8 @@ impl FromStr for WarmAction {
     }
 }
 
-/// The first that is not quoted. Without a shell it would be an argument, and half of the action would silently not happen.
+/// The first shell operator that is not quoted. Without a shell it would be an argument, and half of the action would
+/// silently not happen.
 fn shell_operator(text: &str) -> Option<char> {
     let (mut quote, mut before, mut rest) = (None, ' ', text.chars());
     while let Some(c) = rest.next() {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::duration;
 
-/// The default, to which the time that the probes allow is added.
+/// The default start timeout, to which the time that the probes allow is added.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Without a check, a program proves its revision by running for this long.
 const RUNNING_IS_PROOF: Duration = Duration::from_secs(5);
@@ -50,7 +50,7 @@ pub struct Flags {
 
 pub struct ProgramHealth {
     startup: Option<Probe>,
-    /// A startup probe until it has passed, and a liveness probe from then on.
+    /// `--health-url`: a startup probe until it has passed, and a liveness probe from then on.
     url: Option<Probe>,
     liveness: Option<Probe>,
     readiness: Option<Probe>,
@@ -138,7 +138,7 @@ impl ProgramHealth {
         let url = start(prober(&self.url), term, &mut start_limit).await?;
 
         let [answered, lived, was_ready] = [(); 3].map(|()| CancellationToken::new());
-        // Its delay can be minutes, in which the others have long shown that the program serves.
+        // A liveness probe's delay can be minutes, in which the others have long shown that the program serves.
         let is_delayed = self.liveness.as_ref().is_some_and(|probe| !probe.delay.is_zero());
         if is_delayed && (self.startup.is_some() || self.url.is_some() || self.readiness.is_some()) {
             lived.cancel();
@@ -182,7 +182,7 @@ fn on_all_passed(term: &Term, began: Instant) {
     );
 }
 
-/// Cancel-safe. A trial that runs out of time is put down to the last miss.
+/// Makes one attempt, and notes a miss as the cause in case the trial runs out of time. Cancel-safe.
 async fn attempt(prober: &mut Prober, term: &Term) {
     prober.next().await;
     if let ProbeVerdict::Open(cause) | ProbeVerdict::Fails(cause) = prober.verdict() {
@@ -190,7 +190,7 @@ async fn attempt(prober: &mut Prober, term: &Term) {
     }
 }
 
-/// Gives the prober back once it has passed.
+/// Runs a startup probe, and gives its prober back once it has passed.
 async fn start(
     prober: Option<Prober>,
     term: &Term,

@@ -55,7 +55,7 @@ impl Flags {
     }
 }
 
-/// Without a `cause`, it was asked to stop before the term had heard of that, or had begun.
+/// Logs that a job under `--once` did not finish. `cause` is `None` if the stop came before any term knew of it.
 pub fn report_cut_short(cause: Option<Reason>) {
     let cause = cause.unwrap_or(Reason::Shutdown).as_str();
     tracing::error!(

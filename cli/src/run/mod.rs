@@ -106,7 +106,7 @@ Examples:
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     // First of all: until it has a handler, PID 1 ignores SIGTERM.
     let signals = Signals::listen(args.command.stops_on())?;
-    // A warm program has started before its pod is ready, and what is no service is in no rollout.
+    // No trial for a warm program, which has started before its pod is ready, or for a job, which has no rollout.
     let on_trial = args.revision.on_trial().filter(|_| args.promote.is_none() && args.is_service());
     let health = ProgramHealth::new(&args.health, on_trial)?;
     let election = args.election(cluster.config()?, &health)?;
@@ -139,7 +139,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 }
 
 impl Args {
-    /// Anything else may be a job, which an exit code of 0 would mark as done.
+    /// Whether the flags show COMMAND to be a service. Anything else may be a job, which exit code 0 would mark as done.
     fn is_service(&self) -> bool {
         (self.http.is_some() || self.promote.is_some() || self.service.is_some()) && !self.job.is_one()
     }
@@ -187,7 +187,7 @@ fn exit_code(ending: Option<CommandEnd>, elected: Result<(), Error>) -> anyhow::
         (_, Ok(())) => 0,
         (_, Err(error)) => bail!(with_causes(error)),
     };
-    // A failure of the work itself has been logged, and so has a kill. That of a mere helper is no error.
+    // A failure of COMMAND has been logged already. Killing what a finished COMMAND has left behind is no error.
     let is_news = |error: &Error| {
         !matches!((error, ending), (Error::Work(_), _) | (Error::Forced, Some(CommandEnd::ByItself(_))))
     };

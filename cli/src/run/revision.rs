@@ -4,12 +4,12 @@ use kube_handover::internals;
 
 /// Kubernetes spells the decimal digits of a template's hash with these.
 const HASH_DIGITS: &str = "456789bcdf";
-/// It is a number of 32 bits. Fewer digits are rare, and could be anything.
+/// The hash is a number of 32 bits. Fewer digits are rare, and could be anything.
 const HASH_LENGTHS: std::ops::RangeInclusive<usize> = 6..=10;
 /// Kubernetes ends the names that it generates with five of these.
 const SUFFIX_LETTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
-/// To stay within this, it cuts what comes before the suffix.
+/// Kubernetes cuts what comes before the suffix, to keep a generated name within this length.
 const LONGEST_GENERATED_NAME: usize = 63;
 
 #[derive(clap::Args)]

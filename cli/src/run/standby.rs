@@ -50,7 +50,7 @@ impl Flags {
 pub struct Failing(watch::Sender<BTreeMap<String, String>>);
 
 impl Failing {
-    /// Resolves, with one of the failures, once there has been some for all of `time`.
+    /// Resolves, with one of the failures, once some check has been failing for all of `time`.
     pub async fn throughout(&self, time: Duration) -> String {
         let mut failing = self.0.subscribe();
         loop {
@@ -89,7 +89,7 @@ fn check(name: String, probe: Probe, hint: &str, failing: &Failing) -> Check {
             cause.map_or(Ok(()), |cause| Err(cause.into()))
         }
     };
-    // The prober keeps the time.
+    // The prober paces the attempts and times them out, so the check must do neither.
     let check = Check::new(name, next_verdict).period(Duration::from_nanos(1)).timeout(Duration::MAX);
     check.gates_election(true).reason(format!("{} does not answer{hint}", probe.target))
 }

@@ -29,7 +29,7 @@ const IDENTITY: &str = "KUBE_HANDOVER_IDENTITY";
 const TOKEN: &str = "KUBE_HANDOVER_TOKEN";
 /// How long the exit waits for processes that SIGKILL has not ended yet.
 const LAST_WAIT: Duration = Duration::from_secs(1);
-/// Kubernetes' default. A pod cannot see its own.
+/// Kubernetes' default grace period. A pod cannot see its own.
 const USUAL_GRACE_PERIOD: Duration = Duration::from_secs(30);
 
 /// How the last COMMAND ended, where that decides the exit code.
@@ -55,7 +55,7 @@ pub struct Work(mpsc::UnboundedSender<Assignment>);
 
 struct Assignment {
     term: Term,
-    /// Used or dropped when COMMAND itself has exited.
+    /// Ends the election's work when COMMAND itself has exited: with a failure, or well if it is dropped.
     running: oneshot::Sender<CommandFailure>,
 }
 
@@ -75,7 +75,7 @@ pub struct Supervisor<'a> {
     force: CancellationToken,
     /// The first request to stop, or the usual signal until there is one.
     request: Received,
-    /// Until when a signal that may have been a request to stop has been reported.
+    /// Until when this standby gives way after a possible `STOPSIGNAL`. It warns once in that time.
     giving_way: Option<Instant>,
     /// The last term was ended by `prestop`: that is the requested stop, and its SIGTERM comes later.
     prestopped: bool,
@@ -84,7 +84,7 @@ pub struct Supervisor<'a> {
     family: ProcessFamily,
     /// When COMMAND was last started.
     started: Instant,
-    /// A field, so that it outlives a cancelled [`serve`](Self::serve).
+    /// The current term. It is a field, so that it outlives a cancelled [`serve`](Self::serve).
     term: Option<Term>,
     ending: Result<Option<CommandEnd>, CannotStart>,
 }
@@ -149,7 +149,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Call once the election has returned. Nothing may outlive it.
+    /// Stops whatever still runs. Call it once the election has returned.
     pub async fn finish(mut self) -> Result<Option<CommandEnd>, CannotStart> {
         self.stop_passive().await;
         self.family.kill();
@@ -252,7 +252,7 @@ impl<'a> Supervisor<'a> {
                 }
             }
             if running.is_none() || asked {
-                // That also kills a probe's command, whose timeout nothing would watch any more.
+                // Ending the checks also kills a probe's command, whose timeout nothing would watch any more.
                 watching.set(Fuse::terminated());
             }
             self.ending = Ok(self.ending(asked));
@@ -302,7 +302,7 @@ impl<'a> Supervisor<'a> {
         let code = self.family.status().map(process::exit_code);
         let requests = [libc::SIGTERM, libc::SIGINT, self.args.command.stops_on().number()];
         match code {
-            // Whatever has become of those that it left behind.
+            // COMMAND's own code stands, even if its descendants had to be killed.
             Some(code) if !asked => Some(CommandEnd::ByItself(code)),
             // After a loss or a step-down this process stands by, and may yet stop well.
             _ if asked && !self.shutdown.is_cancelled() && !self.prestopped => None,

@@ -27,11 +27,11 @@ pub struct HandoverEvent {
     message: String,
 }
 
-/// The oldest first.
+/// The latest handovers, the oldest first.
 pub async fn last(leases: &Leases, name: &str) -> Result<Vec<HandoverEvent>, RequestError> {
     let mut all: Vec<_> =
         leases.events(name).await?.iter().filter_map(|(event, now)| read(event, *now)).collect();
-    // They come in the order of their names, which tells those of one second apart.
+    // The sort is stable, and Events are listed by name, which keeps those of one second in order.
     all.sort_by_key(|(time, _)| *time);
     Ok(all.drain(all.len().saturating_sub(SHOWN)..).map(|(_, handover)| handover).collect())
 }

@@ -8,7 +8,7 @@ use kube_handover_proto::{Instant, commands::Observation};
 use super::{LeaseReport, output::FormatFlags};
 use crate::{lease_name, text};
 
-/// Between two lists, unless a list takes longer.
+/// The pause between two lists, unless a list takes longer.
 const LIST_PAUSE: Duration = Duration::from_secs(1);
 const WITHOUT_HEARTBEATS: &str = "metadata.namespace!=kube-node-lease";
 

@@ -22,7 +22,7 @@ enum TrialState {
     Failed,
 }
 
-/// The oldest first. A later revision's proof puts an end to them.
+/// The record's trials, the oldest first. They are dropped once a later revision has proved itself.
 pub fn of(record: &Record) -> Vec<TrialReport> {
     let attempts = record.known_revisions().into_iter().flat_map(|known| known.latest_attempts());
     let trials = attempts.map(|(revision, attempt)| {

@@ -21,9 +21,9 @@ use crate::{
     text,
 };
 
-/// Each attempt loses only to another write, such as a renewal.
+/// How often an order is written. An attempt is repeated only if another write, such as a renewal, came first.
 const ATTEMPTS: usize = 20;
-/// Longer than the poll of a client-go standby.
+/// How long `--force` waits for a successor. It outlasts the poll of a client-go standby.
 const SUCCESSOR_WAIT: Duration = Duration::from_secs(8);
 
 #[derive(clap::Args)]
@@ -165,7 +165,7 @@ async fn order(
         match leases.write(&args.name, write).await {
             Ok(true) => return Ok(true),
             Ok(false) => conflicts += 1,
-            // It may have been applied. The order is for one term only, so it can be given twice.
+            // The write may have been applied. The order is for one term only, so it can be given twice.
             Err(error) => {
                 in_doubt = true;
                 window.bear(error).await?

@@ -36,7 +36,7 @@ pub async fn order(
 ) -> anyhow::Result<()> {
     let nomination = Nomination::new(pod.clone(), &record);
     let time_to_answer = timeout.min(TIME_TO_ANSWER);
-    // It runs from the first invitation that has landed.
+    // The time to answer runs from the first invitation that has landed.
     let mut answer: Option<RetryWindow> = None;
     let (mut attempts, mut slowest) = (0, Duration::ZERO);
     while attempts < ATTEMPTS {

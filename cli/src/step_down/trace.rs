@@ -27,7 +27,7 @@ pub async fn leave(leases: &Leases, name: &str, before: &Record, at: Timestamp) 
     }
 }
 
-/// Whom the API server takes us for. It tells from Kubernetes 1.28 on.
+/// Whom the API server takes us for. It answers that from Kubernetes 1.28 on.
 async fn user(leases: &Leases) -> Option<String> {
     let review = leases.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({})).await.ok()?;
     review["status"]["userInfo"]["username"].as_str().map(shortened)

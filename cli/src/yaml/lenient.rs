@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_saphyr::granit_parser::{ErrorKind, Parser, ScanError};
 
-/// Each costs a reading of the whole text.
+/// Each correction costs a reading of the whole text.
 const MOST_CORRECTIONS: usize = 100;
 
 pub struct Corrected<'a> {

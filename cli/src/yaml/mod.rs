@@ -14,7 +14,7 @@ use serde_json::Value;
 use self::parse::{Node, Spent};
 pub use self::{parse::plain, splice::block};
 
-/// Far more than `inject` needs. It ends a search that makes no progress.
+/// Ends an edit that makes no progress. `inject` needs far fewer splices.
 const MOST_SPLICES: usize = 500;
 
 /// A file's documents. Displayed, it is the file again.
@@ -76,7 +76,7 @@ impl Document {
         Self::parse(separator, text, 0, &mut Spent::default())
     }
 
-    /// As kubectl reads it. An empty document is null.
+    /// The document as kubectl reads it. An empty document is null.
     pub fn value(&self) -> &Value {
         &self.value
     }
@@ -103,7 +103,7 @@ impl Document {
     }
 
     /// A shortcut for a `List`, which would take long to read after each splice: the item that differs is changed
-    /// as a document of its own. `None` if it is none by itself, as with an alias.
+    /// as a document of its own. `None` if the item cannot stand alone, as when it has an alias.
     fn with_item_set(&self, wanted: &Value) -> Option<String> {
         let (old, new) = (self.value["items"].as_array()?, wanted["items"].as_array()?);
         let index =
@@ -129,7 +129,7 @@ fn split_json(text: &str) -> Option<Vec<(&str, &str)>> {
     (parts.len() > 1).then_some(parts)
 }
 
-/// By lines, as kubectl does.
+/// Splits at each `---` line, as kubectl does, into separators and documents.
 fn split_yaml(text: &str) -> Vec<(&str, &str)> {
     let (mut parts, mut separator, mut start, mut offset) = (Vec::new(), "", 0, 0);
     for line in text.split_inclusive('\n') {

@@ -11,9 +11,9 @@ use serde_saphyr::granit_parser::{
 use super::lenient::Corrected;
 
 const MOST_VALUES: usize = 2_000_000;
-/// Of the copies that anchors and aliases make, by [`weight`].
+/// The limit on the copies that anchors and aliases make, by [`weight`].
 const MOST_COPIED: usize = 1_000_000;
-/// In bytes. Each correction has its document read again.
+/// The limit on bytes that are read again, as a document is after each correction.
 const MOST_READ_AGAIN: usize = 64 << 20;
 
 /// What a file's documents have taken so far, of the limits that keep time and memory linear and modest.
@@ -227,7 +227,7 @@ impl Spent {
     }
 }
 
-/// Grows with both size and depth, so that it bounds memory and recursion.
+/// The cost of copying a value. It grows with size and with depth, so that it bounds both memory and recursion.
 fn weight(value: &Value, depth: usize) -> usize {
     depth
         + match value {

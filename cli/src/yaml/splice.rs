@@ -143,7 +143,7 @@ impl SourceText<'_> {
     }
 }
 
-/// As kubectl lays it out, but with a name first.
+/// A value in block style as kubectl lays it out, but with `name` as the first key.
 pub fn block(value: &Value) -> String {
     match value {
         Value::Object(fields) if !fields.is_empty() => {

@@ -40,7 +40,7 @@ pub fn from_probe(probe: &Value, container: &Value) -> anyhow::Result<String> {
     Ok(flag.to_string())
 }
 
-/// With its texts kept from expansion, its numbers whole, and no nulls.
+/// A copy of `value` with its strings kept from expansion, its numbers whole, and no nulls.
 fn escaped(value: &Value) -> Value {
     match value {
         Value::String(text) => literal(text).into(),
@@ -61,7 +61,7 @@ fn exec_word(word: &str, container: &Value) -> String {
         Piece::Variable(name) => match items(&container["env"]).iter().rfind(|it| it["name"] == name) {
             None => literal(&format!("$({name})")),
             Some(variable) => match variable["value"].as_str().unwrap_or_default() {
-                // This one can go on following its variable.
+                // A value that needs no escaping can stay a reference, and so follow its variable.
                 text if !text.is_empty() && json!(literal(text)).to_string().len() == text.len() + 2 => {
                     format!("$({name})")
                 }

@@ -24,7 +24,7 @@ const LEADER_WORDS: [&str; 6] =
 struct ProbeKind {
     field: &'static str,
     flag: &'static str,
-    /// The wrapper's, with the timings that the kubelet is to ask it by.
+    /// The wrapper's path for this kind of probe. The kubelet asks it with the timings below.
     route: &'static str,
     period_seconds: u32,
     failure_threshold: u32,
@@ -82,7 +82,7 @@ pub fn carry_over(
             has_news = true;
         }
         if is_wrappers && pod.was_wrapped {
-            // It keeps its timings.
+            // A probe that asks the wrapper already keeps its timings.
             if !kind.asks(pod.container(), port) {
                 *pod.entry(&format!("{place}/httpGet/port"))? = port.into();
             }
@@ -152,7 +152,7 @@ fn warn_if_lost(pod: &PodTemplate, wrapper: &Wrapper) {
     }
 }
 
-/// Under `release-after` they stay the kubelet's, and a rollout waits for a standby to pass them.
+/// Under `release-after` the probes stay the kubelet's, and a rollout waits for a standby to pass them.
 pub fn ensure_none_asks_for_a_leader(container: &Value) -> anyhow::Result<()> {
     for ProbeKind { field, .. } in KINDS {
         if let Some(word) = leader_word(&container[field]) {

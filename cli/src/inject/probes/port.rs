@@ -10,9 +10,9 @@ use crate::inject::{
     wrapper::Wrapper,
 };
 
-/// Few programs would pick it, and it is below the ports of outgoing connections.
+/// The default port. Few programs would pick it, and it is below the ports of outgoing connections.
 const USUAL: u16 = 19180;
-/// As deploy/podmonitor.yaml has it.
+/// The port's name, as deploy/podmonitor.yaml has it.
 const NAME: &str = "probes";
 const PORTS: &str = "/container/ports";
 
@@ -43,7 +43,7 @@ pub fn choose(pod: &PodTemplate, wrapper: &mut Wrapper, address: Option<&str>) -
     Ok(port)
 }
 
-/// For a PodMonitor, and with `hostNetwork` for the scheduler.
+/// Lists the port in the container: for a PodMonitor, and with `hostNetwork` for the scheduler.
 pub fn declare(pod: &mut PodTemplate, port: u16) -> anyhow::Result<()> {
     pod.take_back(PORTS, |it| it["containerPort"] != port);
     let mut entry = json!({ "containerPort": port, "protocol": "TCP" });
@@ -53,7 +53,7 @@ pub fn declare(pod: &mut PodTemplate, port: u16) -> anyhow::Result<()> {
     pod.add(PORTS, entry)
 }
 
-/// Of a port that is given by its number, or by a name that the container declares.
+/// The number of a port that is given as one, or by a name that the container declares.
 pub fn number(port: &Value, container: &Value) -> Option<u16> {
     let declared = port.as_str().and_then(|name| named(&container["ports"], name));
     whole(declared.map_or(port, |it| &it["containerPort"]))?.try_into().ok().filter(|port| *port != 0)

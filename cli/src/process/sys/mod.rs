@@ -25,7 +25,7 @@ pub use self::{
 
 /// Children of every kind, of this thread only.
 const OUR_CHILDREN: u32 = (libc::__WALL | libc::__WNOTHREAD) as u32;
-/// The same without blocking.
+/// [`OUR_CHILDREN`], without blocking.
 const WAIT_FLAGS: u32 = OUR_CHILDREN | libc::WNOHANG as u32;
 
 pub enum Reaped {
@@ -38,7 +38,7 @@ pub fn reap_one() -> Reaped {
     reap(WAIT_FLAGS)
 }
 
-/// Blocks while all are running.
+/// Blocks until a child has ended, or none is left.
 pub fn reap_next() -> Reaped {
     reap(OUR_CHILDREN)
 }

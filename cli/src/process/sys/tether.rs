@@ -15,10 +15,10 @@ use rustix::{
     pipe::{PipeFlags, pipe_with},
 };
 
-/// The same on every architecture that Kubernetes runs on.
+/// libc lacks this `fcntl` command. Its number is the same on every architecture that Kubernetes runs on.
 const F_SETSIG: c_int = 10;
 
-/// Dropping it kills. The kernel remembers the owner itself, so a reused id is never hit.
+/// Dropping a tether kills its owner. The kernel remembers the process and not its id, so a reused id is never hit.
 pub struct Tether([OwnedFd; 2]);
 
 impl Tether {

@@ -119,7 +119,7 @@ impl HttpGet {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
             let key = HeaderName::from_str(&name).ok().filter(|_| name.chars().all(is_plain));
             let key = key.with_context(|| {
-                // The rest may be its value.
+                // The rest of the text may be the header's value, and so a secret.
                 let start = name.split_inclusive(|c| !is_plain(c)).next().unwrap_or_default();
                 format!("the header name that begins with {start:?} is not letters, digits and '-'")
             })?;
@@ -191,7 +191,7 @@ fn port(port: &Value) -> anyhow::Result<u16> {
     number.with_context(|| format!("the port {port} is not a number from 1 to 65535"))
 }
 
-/// By default the pod's first address, where the kubelet would dial.
+/// The host to dial. By default it is the pod's first address, where the kubelet would dial.
 fn host(given: Option<String>) -> anyhow::Result<String> {
     if let Some(host) = given.filter(|host| !host.is_empty()) {
         let is_name = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));

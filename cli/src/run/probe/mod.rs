@@ -14,19 +14,19 @@ use tokio::{net::TcpStream, time::timeout};
 pub use self::prober::{ProbeVerdict, Prober, awake_for};
 use crate::process::{self, CommandLine};
 
-/// An attempt that says nothing is repeated at once, up to this many in all.
+/// An inconclusive attempt is repeated at once, up to this many in all.
 const TRIES: usize = 3;
 
 #[derive(Clone)]
 pub struct Probe {
     handler: Arc<Handler>,
-    /// What it asks, for the log.
+    /// The URL, address or program that the probe asks, for the log.
     pub target: String,
-    /// From COMMAND's start.
+    /// The time from COMMAND's start to the first attempt.
     pub delay: Duration,
     pub period: Duration,
     pub timeout: Duration,
-    /// How many in a row make it pass.
+    /// How many successes in a row make the probe pass.
     pub successes: u32,
     pub tolerance: Tolerance,
     /// Until the first success there are attempts between the regular ones, since a handover waits for it. Their
@@ -43,7 +43,7 @@ enum Handler {
 /// What makes a probe fail.
 #[derive(Clone, Copy)]
 pub enum Tolerance {
-    /// So many in a row. One attempt runs at a time.
+    /// This many failures in a row. One attempt runs at a time.
     Failures(u32),
     /// This long without a success, once there has been one. Attempts overlap, so that those which hang cannot
     /// hide a recovery.

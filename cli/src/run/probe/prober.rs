@@ -10,10 +10,10 @@ use tracing::warn;
 use super::{Probe, Tolerance};
 use crate::duration;
 
-/// So that overlapping requests do not pile up at a program that listens before it serves.
+/// Limits overlapping requests, so that they do not pile up at a program that listens before it serves.
 const AT_ONCE_WHILE_STARTING: usize = 3;
 
-/// With the last cause, where it does not pass.
+/// What a probe's attempts add up to. Unless it passes, the text is the cause of the last miss.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProbeVerdict {
     /// Neither threshold has been reached yet.
@@ -34,7 +34,7 @@ pub struct Prober {
     last_sent: Option<Instant>,
     /// From then on, the next attempt is a regular one.
     due: Instant,
-    /// Each with whether it is a regular one.
+    /// The attempts under way, each with whether it is a regular one.
     attempts: FuturesUnordered<BoxFuture<'static, (bool, Result<(), Miss>)>>,
     /// Resolves when a [`Tolerance::Silence`] is used up.
     silence: BoxFuture<'static, ()>,
@@ -42,7 +42,7 @@ pub struct Prober {
 }
 
 impl Prober {
-    /// `started` is when COMMAND did.
+    /// `started` is when COMMAND was started.
     pub fn new(probe: &Probe, started: Instant) -> Self {
         let began = Instant::now().max(started + probe.delay);
         Self {

@@ -168,7 +168,7 @@ impl Supervisor<'_> {
                 biased;
                 () = term.stopping() => None,
                 connection = connected => {
-                    // It asks the clock, which is all that knows of a freeze while connecting.
+                    // `end_reason` reads the clock, which alone shows that this process was frozen while it connected.
                     if term.end_reason().is_some() {
                         term.stopping().await;
                         return None;
@@ -189,7 +189,7 @@ impl Supervisor<'_> {
                 self.attend(async { url.post(connected.await?, term).await }).await?
             }
         };
-        // It could land in the next term.
+        // What a process that demote has left behind does could take effect in the next term.
         let left = || ActionFailure::InDoubt("a process that it has started still runs".into());
         let demoted =
             demoted.and_then(|()| if self.family.errand_has_left_anyone() { Err(left()) } else { Ok(()) });
