@@ -6,9 +6,9 @@ use futures::FutureExt;
 
 use crate::{
     Check, ConfigError, Error, Hook, Leadership, Probes, Term, WorkResult,
-    lease::{Backend, LeaseBuilder},
+    candidate::{Backend, Settings},
     replica::ReplicaBuilder,
-    term::{LastResort, Stage},
+    term::{HookStage, LastResort},
 };
 
 /// One candidate for one Lease. It is `Send` but not `Sync`: share its [`Leadership`] instead.
@@ -23,7 +23,8 @@ use crate::{
 #[must_use = "an election does nothing until it is run"]
 pub struct Election {
     replica: ReplicaBuilder,
-    pub(crate) lease: LeaseBuilder,
+    leadership: Leadership,
+    pub(crate) settings: Settings,
 }
 
 impl Election {
@@ -40,25 +41,25 @@ impl Election {
     ///
     /// It knows no cluster, so [`Term::client`] does not work. For that, see [`enabled`](Self::enabled).
     pub fn without_cluster() -> Self {
-        Self::on(Backend::Disabled, "default".into(), "disabled".into())
+        Self::on(Backend::Disabled, "default".into(), "disabled".into()).enabled(false)
     }
 
     /// With `false` the candidate touches no Lease and wins at once, as for `--leader-elect=false`.
     ///
     /// The work, the hooks, the probes and the term's client run as they always do. Tokens follow the wall clock.
     pub fn enabled(mut self, enabled: bool) -> Self {
-        self.replica.enabled = enabled;
+        self.settings.enabled = enabled && self.leadership.replica.commons.link.is_some();
         self
     }
 
     pub(crate) fn on(backend: Backend, namespace: String, lease: String) -> Self {
-        let replica = ReplicaBuilder::new(backend);
-        Self { lease: replica.add_lease(namespace, lease), replica }
+        let mut replica = ReplicaBuilder::new(backend);
+        Self { leadership: replica.add_lease(&lease), replica, settings: Settings::new(namespace, lease) }
     }
 
     /// The Lease's namespace.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.lease.namespace = namespace.into();
+        self.settings.namespace = namespace.into();
         self
     }
 
@@ -67,20 +68,20 @@ impl Election {
     /// With an owner in the same namespace, such as the Deployment, uninstalling removes the Lease. Other fields of
     /// `metadata` are not used, and a Lease that exists is left as it is, but for the uid of an owner that has been made again.
     pub fn lease_metadata(mut self, metadata: kube::core::ObjectMeta) -> Self {
-        self.lease.metadata = metadata;
+        self.settings.metadata = metadata;
         self
     }
 
     /// The candidate's name: by default `$POD_NAME`, else the pod that the service account token is bound to, else the
     /// host name. A random suffix is always added.
     pub fn identity(mut self, name: impl Into<String>) -> Self {
-        self.replica.identity = Some(name.into());
+        self.settings.identity = Some(name.into());
         self
     }
 
     /// A version to publish on the Lease while leading, for `kube-handover status` and `wait --revision`.
     pub fn revision(mut self, revision: impl Into<String>) -> Self {
-        self.lease.revision = Some(revision.into());
+        self.settings.revision = Some(revision.into());
         self
     }
 
@@ -88,19 +89,19 @@ impl Election {
     ///
     /// It must be at least a second above the renew deadline. It has no part in a graceful handover.
     pub fn lease_duration(mut self, duration: Duration) -> Self {
-        self.lease.supervisor.timings.lease_duration = duration;
+        self.settings.timings.lease_duration = duration;
         self
     }
 
     /// How long a leader goes on without a successful renewal: 10 s by default.
     pub fn renew_deadline(mut self, deadline: Duration) -> Self {
-        self.lease.supervisor.timings.renew_deadline = deadline;
+        self.settings.timings.renew_deadline = deadline;
         self
     }
 
     /// The time from one renewal to the next: 2 s by default.
     pub fn retry_period(mut self, period: Duration) -> Self {
-        self.lease.supervisor.timings.retry_period = period;
+        self.settings.timings.retry_period = period;
         self
     }
 
@@ -108,7 +109,7 @@ impl Election {
     ///
     /// Keep it a few seconds below the pod's `terminationGracePeriodSeconds`.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
-        self.lease.supervisor.timings.drain_timeout = timeout;
+        self.settings.timings.drain_timeout = timeout;
         self
     }
 
@@ -116,7 +117,7 @@ impl Election {
     ///
     /// Set it to what the grace period leaves after the drain. A second signal or the Lease's expiry ends it sooner.
     pub fn release_timeout(mut self, timeout: Duration) -> Self {
-        self.lease.supervisor.timings.release_timeout = timeout;
+        self.settings.timings.release_timeout = timeout;
         self
     }
 
@@ -132,7 +133,7 @@ impl Election {
     /// runs the election. An idle leader is healthy. Stalled work is stopped by force at once, and the candidate
     /// backs off before it stands again.
     pub fn watchdog(mut self, limit: Duration) -> Self {
-        self.lease.supervisor.watchdog = Some(limit);
+        self.settings.watchdog = Some(limit);
         self
     }
 
@@ -141,7 +142,7 @@ impl Election {
     ///
     /// That needs `create` on `events`. Without it, one line in the log says so.
     pub fn events(mut self, events: bool) -> Self {
-        self.lease.events = events;
+        self.settings.events = events;
         self
     }
 
@@ -154,7 +155,7 @@ impl Election {
     /// Without it, a standby asks every two minutes whether a fence covers it, and from then on waits in the same way.
     /// Being locked out is then only logged.
     pub fn fenced(mut self, fenced: bool) -> Self {
-        self.lease.fenced = fenced;
+        self.settings.fenced = fenced;
         self
     }
 
@@ -165,17 +166,17 @@ impl Election {
     /// the token's. `kube-handover check --service` knows the rights that this needs. Trouble is logged as
     /// [`Reason::ServiceTrouble`](crate::Reason::ServiceTrouble), and never ends a term.
     pub fn service(mut self, name: impl Into<String>) -> Self {
-        self.lease.service = Some(name.into());
+        self.settings.service = Some(name.into());
         self
     }
 
     /// Adds a hook, after those of its stage that were added before.
     pub fn hook(mut self, hook: Hook) -> Self {
-        if hook.stage != Stage::BeforeWork {
-            let budgets = &mut self.lease.supervisor.timings.hook_budgets;
+        if hook.stage != HookStage::BeforeWork {
+            let budgets = &mut self.settings.timings.hook_budgets;
             *budgets = budgets.saturating_add(hook.budget);
         }
-        self.lease.supervisor.hooks.push(hook);
+        self.settings.hooks.push(hook);
         self
     }
 
@@ -200,13 +201,13 @@ impl Election {
     /// Without this, [`run`](Self::run) releases the Lease and returns the error. A [last](Term::make_last) term ends the
     /// election either way.
     pub fn on_failure(mut self, report: impl FnMut(&Error) + Send + 'static) -> Self {
-        self.lease.supervisor.on_failure = Some(Mutex::new(Box::new(report)));
+        self.settings.on_failure = Some(Mutex::new(Box::new(report)));
         self
     }
 
     /// Calls `callback` before the process is aborted for work that will not stop. It gets at most 200 ms.
     pub fn on_last_resort(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
-        self.lease.last_resort = LastResort::Abort(Box::new(callback));
+        self.settings.last_resort = LastResort::abort_after(callback);
         self
     }
 
@@ -218,18 +219,18 @@ impl Election {
     ///
     /// Do not declare it if the work starts processes or remote jobs that can outlive this one.
     pub fn crash_takeover(mut self, crash_takeover: bool) -> Self {
-        self.replica.crash_takeover = crash_takeover;
+        self.settings.crash_takeover = crash_takeover;
         self
     }
 
     /// A handle for the rest of the process. It can be taken, and used, before the election runs.
     pub fn leadership(&self) -> Leadership {
-        self.replica.leadership(&self.lease)
+        self.leadership.clone()
     }
 
     /// The probe endpoints. They answer before the election runs, and cover checks that are added later.
     pub fn probes(&self) -> Probes {
-        let probes = Probes::new(self.replica.replica.clone());
+        let probes = Probes::new(self.leadership.replica.clone());
         #[cfg(feature = "metrics")]
         let probes = probes.registry(self.metrics().into_registry());
         probes
@@ -238,7 +239,7 @@ impl Election {
     /// The metrics, for the application's own registry.
     #[cfg(feature = "metrics")]
     pub fn metrics(&self) -> crate::Metrics {
-        crate::Metrics::new(self.lease.name.clone(), self.leadership())
+        crate::Metrics::new(self.settings.name.clone(), self.leadership())
     }
 
     /// Checks the settings, as running does before its first request.
@@ -246,7 +247,7 @@ impl Election {
     /// # Errors
     /// Names the first value that is not valid, and its rule.
     pub fn validate(&self) -> Result<(), ConfigError> {
-        self.lease.validate().and_then(|_| self.replica.validate())
+        self.replica.validate(&self.settings).map(drop)
     }
 
     /// Calls `work` at the beginning of each term, until the election is shut down or the work returns unasked.
@@ -284,15 +285,17 @@ impl Election {
     /// # Errors
     /// As [`run`](Self::run).
     pub async fn lead<R: WorkResult>(self, mut work: impl AsyncFnMut(Term) -> R) -> Result<(), Error> {
-        let (leadership, shutdown) = (self.leadership(), self.replica.replica.shutdown.clone());
+        let Self { replica, leadership, settings } = self;
+        // The settings and the start are boxed, so that the future does not keep room for them while it runs.
+        let starting = Box::pin(replica.start(settings));
         let election = async {
-            let running = self.replica.start(vec![self.lease]).await?;
+            let running = starting.await?;
             while let Some(term) = leadership.term().await {
                 term.clone().run_work(Box::pin(async { work(term).await })).await;
             }
             running.finish().await
         };
-        election.await.inspect_err(|error| shutdown.ended_with(error))
+        election.await.inspect_err(|error| leadership.replica.commons.shutdown.ended_with(error))
     }
 
     /// Runs the election with no work of its own, for tasks that take their [`Term`]s from a [`Leadership`].
@@ -308,9 +311,9 @@ impl fmt::Debug for Election {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut election = formatter.debug_struct("Election");
         election
-            .field("namespace", &self.lease.namespace)
-            .field("lease", &self.lease.name)
-            .field("timings", &self.lease.supervisor.timings);
-        election.field("hooks", &self.lease.supervisor.hooks).finish_non_exhaustive()
+            .field("namespace", &self.settings.namespace)
+            .field("lease", &self.settings.name)
+            .field("timings", &self.settings.timings);
+        election.field("hooks", &self.settings.hooks).finish_non_exhaustive()
     }
 }

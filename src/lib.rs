@@ -28,6 +28,7 @@
 #![deny(missing_docs)]
 
 mod api;
+mod candidate;
 #[cfg(feature = "controller")]
 mod controller;
 mod election;

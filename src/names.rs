@@ -47,12 +47,26 @@ impl fmt::Display for LeaseName {
     }
 }
 
-pub(crate) fn is_label_key(key: &str) -> bool {
+/// Refuses what the API server would, since a Lease that cannot be created leaves the candidates without a leader.
+pub(crate) fn check_metadata(metadata: &kube::core::ObjectMeta) -> Result<(), ConfigError> {
+    let mut labels = metadata.labels.iter().flatten();
+    if let Some((key, value)) = labels.find(|(key, value)| !is_label_key(key) || !is_label_value(value)) {
+        return Err(ConfigError(Invalid::Label(format!("{key}={value}"))));
+    }
+    let mut owners = metadata.owner_references.iter().flatten();
+    match owners.find(|it| [&it.api_version, &it.kind, &it.name, &it.uid].iter().any(|text| text.is_empty()))
+    {
+        Some(owner) => Err(ConfigError(Invalid::Owner(owner.name.clone()))),
+        None => Ok(()),
+    }
+}
+
+fn is_label_key(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
     prefix.is_none_or(is_domain) && !name.is_empty() && is_label_value(name)
 }
 
-pub(crate) fn is_label_value(text: &str) -> bool {
+fn is_label_value(text: &str) -> bool {
     let as_dns = text.to_ascii_lowercase().replace(['_', '.'], "-");
     text.is_empty() || (text.len() <= LONGEST_NAMESPACE && is_label(&as_dns))
 }

@@ -57,13 +57,15 @@ pub enum Gap {
     Estimated(Duration),
 }
 
-/// The last write of a holder.
+/// The last write of a holder: an acquisition, a renewal, or its own release.
 #[derive(Clone, Debug)]
-struct Sign {
+pub struct Sign {
     holder: Option<Identity>,
     seen: Instant,
     /// Its `renewTime`, if it was there at our first read.
-    predates_us: Option<Timestamp>,
+    pub predates_us: Option<Timestamp>,
+    /// Whether the holder worked until then. One that was starting, or has failed, did not.
+    pub shows_work: bool,
 }
 
 /// Follows one Lease, and tells how its present term began.
@@ -85,12 +87,15 @@ impl Chronicle {
         self.handover.as_ref()
     }
 
-    /// Takes each state of the Lease. Repeats do no harm.
-    pub fn observe(&mut self, now: Instant, record: Option<&Record>) {
+    /// Takes each state of the Lease, and returns it as a sign if it is a new one. Repeats cost nothing.
+    pub fn observe(&mut self, now: Instant, record: Option<&Record>) -> Option<&Sign> {
         let Some(record) = record else {
             self.absent = true;
-            return;
+            return None;
         };
+        if !self.absent && self.last.as_ref() == Some(record) {
+            return None;
+        }
         let (held, last) = (record.holder().is_some(), self.last.as_ref());
         let same_term = last.is_some_and(|last| {
             last.holder() == record.holder() && last.spec.acquired == record.spec.acquired
@@ -108,7 +113,12 @@ impl Chronicle {
         if is_sign {
             let named = record.holder().or(record.current_mark().map(|mark| &mark.holder));
             let holder = named.filter(|holder| !holder.as_str().is_empty()).cloned();
+            let shows_work = match held {
+                true => !record.is_starting(),
+                false => self.cause(record).is_orderly() && !last.is_some_and(Record::is_starting),
+            };
             self.sign = Some(Sign {
+                shows_work,
                 holder: holder.or_else(|| self.sign.take()?.holder),
                 seen: now,
                 predates_us: record.spec.renewed.clone().filter(|_| last.is_none()),
@@ -121,6 +131,7 @@ impl Chronicle {
             self.last_changed = now;
         }
         (self.last, self.absent) = (Some(record.clone()), false);
+        self.sign.as_ref().filter(|_| is_sign)
     }
 
     fn is_own_release(&self, record: &Record) -> bool {

@@ -27,6 +27,8 @@ pub(crate) struct Link {
     /// Nor must an Event that hangs.
     pub(super) events: QueuedPool,
     by_namespace: InUse<Mutex<Watchers>>,
+    /// With the configuration as it was given, for the work's own requests.
+    pub(super) connector: Connector,
 }
 
 /// Connections, and the turns that requests take on them.
@@ -37,29 +39,41 @@ pub(super) struct QueuedPool {
 
 impl Link {
     /// The link for this configuration. Its clients run on the runtime that first uses it.
-    pub fn shared(mut config: Config) -> Arc<Self> {
+    ///
+    /// Separate elections have no parent that could hand them one link, so the process keeps a table of them.
+    pub fn shared(config: Config) -> Arc<Self> {
         static LINKS: LazyLock<InUse<Link>> = LazyLock::new(Mutex::default);
-        config.read_timeout = None;
-        if !config.headers.iter().any(|(name, _)| name == USER_AGENT) {
-            let agent = HeaderValue::from_static(concat!("kube-handover/", env!("CARGO_PKG_VERSION")));
-            config.headers.push((USER_AGENT, agent));
+        find_or_make(&LINKS, fingerprint(&config), || {
+            let mut own = config.clone();
+            own.read_timeout = None;
+            if !own.headers.iter().any(|(name, _)| name == USER_AGENT) {
+                let agent = HeaderValue::from_static(concat!("kube-handover/", env!("CARGO_PKG_VERSION")));
+                own.headers.push((USER_AGENT, agent));
+            }
+            Self::with(&Connector::new(own), Connector::new(config))
+        })
+    }
+
+    pub fn config(&self) -> Option<&Config> {
+        match &self.connector {
+            Connector::Config(config, _) => Some(config),
+            #[cfg(feature = "testing")]
+            Connector::Fixed(_) => None,
         }
-        let (key, connector) = (fingerprint(&config), Connector::new(config));
-        find_or_make(&LINKS, key, || Self::with(&connector))
     }
 
     /// Sends everything through a client that exists already.
     #[cfg(feature = "testing")]
     pub fn through(client: kube::Client) -> Self {
-        Self::with(&Connector::Fixed(client))
+        Self::with(&Connector::Fixed(client.clone()), Connector::Fixed(client))
     }
 
-    fn with(connector: &Connector) -> Self {
+    fn with(own: &Connector, connector: Connector) -> Self {
         let [requests, watches, events] = [SLOTS, SLOTS, SLOTS_FOR_EVENTS].map(|slots| QueuedPool {
-            pool: Pool::new(connector.clone(), Build::OnBlockingThread),
+            pool: Pool::new(own.clone(), Build::OnBlockingThread),
             queue: RequestQueue::new(slots),
         });
-        Self { requests, watches, events, by_namespace: Mutex::default() }
+        Self { requests, watches, events, by_namespace: Mutex::default(), connector }
     }
 
     pub(super) fn watchers(&self, namespace: &str) -> Arc<Mutex<Watchers>> {

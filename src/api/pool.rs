@@ -109,8 +109,6 @@ impl Pool {
 
 impl Connector {
     pub fn new(mut config: Config) -> Self {
-        // kube's own retry would send a write again long after its sender has moved on.
-        config.default_retry = false;
         // As kubectl takes `HTTPS_PROXY=host:port`.
         if let Some(proxy) = config.proxy_url.as_ref().filter(|proxy| proxy.scheme().is_none()) {
             config.proxy_url = format!("http://{proxy}").parse().ok().or(config.proxy_url);
@@ -123,6 +121,8 @@ impl Connector {
 fn build(mut config: Config, credentials: Arc<Credentials>) -> Result<Built, BoxError> {
     let (certificate, failed) = (credentials.certificate(), Arc::new(AtomicBool::new(false)));
     credentials.prepare(&mut config.auth_info, certificate.as_deref())?;
+    // kube's own retry would send a write again long after its sender has moved on.
+    config.default_retry = false;
     impersonation::spell_out(&mut config)?;
     config.root_cert_file.take_if(|file| config.root_cert.is_some() && !file.is_file());
 

@@ -1,8 +1,11 @@
 //! The way to the API server for the work's own requests. It shares no connection with the elector.
 
-use kube::{Client, Config};
+use kube::Client;
 
-use super::pool::{Build, Connector, Pool};
+use super::{
+    Link,
+    pool::{Build, Pool},
+};
 use crate::{BoxError, proto::Connection};
 
 pub(crate) struct Upstream {
@@ -19,15 +22,15 @@ pub(crate) struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(config: Config) -> Self {
-        let (namespace, retries) = (config.default_namespace.clone(), config.default_retry);
-        Self {
-            namespace,
-            retries,
+    /// To the same server as `link`, with the same credentials.
+    pub fn beside(link: &Link) -> Self {
+        link.config().map_or_else(Self::none, |config| Self {
+            namespace: config.default_namespace.clone(),
+            retries: config.default_retry,
             has_objects: true,
-            pool: Some(Pool::new(Connector::new(config), Build::InPlace)),
+            pool: Some(Pool::new(link.connector.clone(), Build::InPlace)),
             ..Self::none()
-        }
+        })
     }
 
     #[cfg(feature = "testing")]
@@ -36,7 +39,7 @@ impl Upstream {
         Self {
             namespace,
             has_objects: true,
-            pool: Some(Pool::new(Connector::Fixed(client), Build::InPlace)),
+            pool: Some(Pool::new(super::pool::Connector::Fixed(client), Build::InPlace)),
             ..Self::none()
         }
     }

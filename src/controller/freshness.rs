@@ -9,7 +9,7 @@ use kube::Resource;
 use tokio::time::Instant;
 
 use super::{
-    object::{Stamp, Version},
+    object::{ObjectVersion, Stamp},
     reads::Reading,
 };
 
@@ -17,7 +17,7 @@ use super::{
 pub(super) const LONGEST_LAG: Duration = Duration::from_secs(10);
 
 pub(super) enum Freshness<Key> {
-    InDoubt { horizon: Option<Version>, read: HashMap<Key, Need> },
+    InDoubt { horizon: Option<ObjectVersion>, read: HashMap<Key, Need> },
     CaughtUp,
 }
 
@@ -31,7 +31,7 @@ pub(super) enum Need {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Age {
     Fresh,
     Unread,
     /// For so long since its read.
@@ -55,22 +55,22 @@ impl<Key: Eq + Hash> Freshness<Key> {
     }
 
     /// The cache has shown an object of this version.
-    pub fn on_version(&mut self, version: Version) {
+    pub fn on_version(&mut self, version: ObjectVersion) {
         if matches!(self, Self::InDoubt { horizon: Some(horizon), .. } if version >= *horizon) {
             *self = Self::CaughtUp;
         }
     }
 
-    pub fn judge(&mut self, key: &Key, copy: &impl Resource) -> Verdict {
-        let Self::InDoubt { read, .. } = self else { return Verdict::Fresh };
-        let Some(need) = read.get_mut(key) else { return Verdict::Unread };
+    pub fn judge(&mut self, key: &Key, copy: &impl Resource) -> Age {
+        let Self::InDoubt { read, .. } = self else { return Age::Fresh };
+        let Some(need) = read.get_mut(key) else { return Age::Unread };
         if let Need::State { found, since } = need
             && !found.as_ref().is_some_and(|found| found.is_in(copy))
         {
-            return Verdict::Behind(since.elapsed());
+            return Age::Behind(since.elapsed());
         }
         *need = Need::Met;
-        Verdict::Fresh
+        Age::Fresh
     }
 }
 
@@ -80,7 +80,7 @@ mod tests {
 
     use super::*;
 
-    const BEHIND: Verdict = Verdict::Behind(Duration::ZERO);
+    const BEHIND: Age = Age::Behind(Duration::ZERO);
 
     fn copy(uid: &str, version: u64) -> ConfigMap {
         let mut map = ConfigMap::default();
@@ -89,31 +89,31 @@ mod tests {
     }
 
     fn reading(found: Option<ConfigMap>, horizon: u64) -> Reading {
-        Reading { found: found.map(|map| Stamp::of(&map.metadata)), horizon: Version(horizon) }
+        Reading { found: found.map(|map| Stamp::of(&map.metadata)), horizon: ObjectVersion(horizon) }
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_copy_has_to_be_of_the_same_object_and_as_new_as_its_read() {
         let mut freshness = Freshness::new();
-        assert_eq!(freshness.judge(&"a", &copy("old", 9)), Verdict::Unread);
+        assert_eq!(freshness.judge(&"a", &copy("old", 9)), Age::Unread);
         freshness.on_reading("a", reading(Some(copy("new", 10)), 20));
         freshness.on_reading("deleted", reading(None, 30));
         for stale in [copy("old", 9), copy("old", 11), copy("new", 9)] {
             assert_eq!(freshness.judge(&"a", &stale), BEHIND);
         }
-        assert_eq!(freshness.judge(&"a", &copy("new", 10)), Verdict::Fresh);
+        assert_eq!(freshness.judge(&"a", &copy("new", 10)), Age::Fresh);
         assert_eq!(freshness.judge(&"deleted", &copy("any", 19)), BEHIND);
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_first_horizon_ends_all_doubt() {
         let mut freshness = Freshness::new();
-        freshness.on_version(Version(99));
+        freshness.on_version(ObjectVersion(99));
         freshness.on_reading("a", reading(None, 20));
         freshness.on_reading("b", reading(None, 30));
-        freshness.on_version(Version(19));
-        assert_eq!(freshness.judge(&"c", &copy("c", 1)), Verdict::Unread);
-        freshness.on_version(Version(20));
-        assert_eq!(freshness.judge(&"c", &copy("c", 1)), Verdict::Fresh);
+        freshness.on_version(ObjectVersion(19));
+        assert_eq!(freshness.judge(&"c", &copy("c", 1)), Age::Unread);
+        freshness.on_version(ObjectVersion(20));
+        assert_eq!(freshness.judge(&"c", &copy("c", 1)), Age::Fresh);
     }
 }

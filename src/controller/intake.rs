@@ -1,4 +1,4 @@
-//! From kube's triggers to the queue.
+//! From kube's triggers to the roster and a term's backlog.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -10,9 +10,10 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::{
-    object::{Key, Kind, Version},
-    queue::{News, Queue, Wait},
+    backlog::{Backlog, TriggerKind, Wait},
+    object::{Key, Kind, ObjectVersion},
     relists::Relists,
+    roster::Roster,
     triggers::{Trigger, as_dyntype},
 };
 
@@ -34,7 +35,7 @@ pub(super) enum Duty {
 
 pub(super) struct Intake<K: Kind> {
     pub store: Store<K>,
-    pub queue: Queue<Key<K>>,
+    pub roster: Roster<Key<K>>,
     /// A `Controller` does not give it back, so unless it is `()` it is taken from the first trigger.
     pub dyntype: Arc<OnceLock<K::DynamicType>>,
     first_list: FirstList,
@@ -52,7 +53,7 @@ enum FirstList {
 impl<K: Kind> Intake<K> {
     pub fn new(store: Store<K>) -> Self {
         Self {
-            queue: Queue::new(),
+            roster: Roster::new(),
             dyntype: Arc::new(as_dyntype::<K>(()).map(OnceLock::from).unwrap_or_default()),
             first_list: FirstList::AskedFor(Instant::now()),
             patience: PATIENCE_AFTER_EMPTY_LIST,
@@ -67,9 +68,10 @@ impl<K: Kind> Intake<K> {
         &mut self,
         Trigger { mut object, version, span }: Trigger<K>,
         duty: Duty,
+        backlog: &mut Backlog<Key<K>>,
     ) -> Option<ObjectRef<K>> {
         let (now, extra) = (Instant::now(), std::mem::take(&mut object.extra));
-        let raised = Version::parse(extra.resource_version.as_deref());
+        let raised = ObjectVersion::parse(extra.resource_version.as_deref());
         if let FirstList::AskedFor(asked) = self.first_list {
             self.patience = (now - asked + SHORTEST_PATIENCE).min(LONGEST_PATIENCE);
             self.first_list = FirstList::Arrived { at: now, unannounced: self.store.len() };
@@ -83,40 +85,44 @@ impl<K: Kind> Intake<K> {
         object.namespace.clone_from(&copy.meta().namespace);
         // With another uid, the version may be that of something else.
         let (key, is_own) = (Arc::new(object), extra.uid == copy.meta().uid);
-        if raised > Version::of(&*copy) {
+        if raised > ObjectVersion::of(&*copy) {
             self.relists.on_early(key.clone(), raised, Some(copy));
             if is_own {
                 return None;
             }
         }
-        let known = self.queue.version(&key);
+        let known = self.roster.version(&key);
         let version = version.or(known).max(is_own.then_some(raised)).unwrap_or_default();
         let unchanged = known == Some(version);
         match unchanged {
             true => self.relists.on_unchanged(key.clone()),
             false => self.relists.on_change(version, self.patience),
         }
-        let news = match &mut self.first_list {
+        let kind = match &mut self.first_list {
             FirstList::Arrived { unannounced: left @ 1.., .. } if known.is_none() => {
                 *left -= 1;
-                News::Listed
+                TriggerKind::Listed
             }
             FirstList::Arrived { at, .. }
                 if unchanged && now < *at + OTHER_FIRST_LISTS && duty != Duty::Leader =>
             {
-                News::Listed
+                TriggerKind::Listed
             }
-            _ => duty.news(span),
+            _ => duty.kind(span),
         };
-        self.queue.trigger(key, version, news);
-        self.queue.prune(|object| self.store.get(object).is_some());
+        self.roster.trigger(key, version, kind, backlog);
+        self.roster.prune(backlog, |object| self.store.get(object).is_some());
         None
     }
 
     /// A requeue says nothing about the copy. Returns the object if the cache does not have it.
-    pub fn note_requeue(&mut self, Trigger { object, version, span }: Trigger<K>) -> Option<ObjectRef<K>> {
-        let Some(known) = version.and(self.queue.version(&object)) else { return Some(object) };
-        self.queue.trigger(Arc::new(object), known, News::Due(span));
+    pub fn note_requeue(
+        &mut self,
+        Trigger { object, version, span }: Trigger<K>,
+        backlog: &mut Backlog<Key<K>>,
+    ) -> Option<ObjectRef<K>> {
+        let Some(known) = version.and(self.roster.version(&object)) else { return Some(object) };
+        self.roster.trigger(Arc::new(object), known, TriggerKind::Due(span), backlog);
         None
     }
 
@@ -136,8 +142,14 @@ impl<K: Kind> Intake<K> {
     ///
     /// To begin before it would have it run the object again on the same copy. It cannot be dropped instead: kube
     /// merges triggers, so one that has been answered may stand for a later one as well.
-    pub fn awaits_trigger(&mut self, key: &Key<K>, cached: Version) -> Option<Instant> {
-        match self.queue.awaits_trigger(key, cached, self.patience) {
+    pub fn awaits_trigger(
+        &mut self,
+        key: &Key<K>,
+        cached: ObjectVersion,
+        backlog: &mut Backlog<Key<K>>,
+    ) -> Option<Instant> {
+        self.roster.version(key).filter(|announced| *announced != cached)?;
+        match backlog.awaits_trigger(key, cached, self.patience) {
             Wait::Until(until) => return Some(until),
             Wait::InVain if !self.relists.has_lost(key) => self.patience = PATIENCE_WITH_PREDICATE,
             Wait::InVain | Wait::No => {}
@@ -150,23 +162,23 @@ impl<K: Kind> Intake<K> {
     }
 
     /// Makes up for the triggers that came too early.
-    pub fn tick(&mut self, duty: Duty) {
+    pub fn tick(&mut self, duty: Duty, backlog: &mut Backlog<Key<K>>) {
         self.next_look = Instant::now() + BETWEEN_LOOKS;
         let Some(dyntype) = self.dyntype.get() else { return };
         self.relists.look(dyntype, self.patience);
         for copy in self.relists.take_due().filter_map(|key| self.store.get(&key)) {
             let (mut object, version) =
-                (ObjectRef::from_obj_with(&*copy, dyntype.clone()), Version::of(&*copy));
+                (ObjectRef::from_obj_with(&*copy, dyntype.clone()), ObjectVersion::of(&*copy));
             object.extra = Default::default();
-            if self.queue.version(&object) != Some(version) {
-                self.queue.trigger(Arc::new(object), version, duty.news(Span::none()));
+            if self.roster.version(&object) != Some(version) {
+                self.roster.trigger(Arc::new(object), version, duty.kind(Span::none()), backlog);
             }
         }
     }
 }
 
 impl Duty {
-    fn news(self, span: Span) -> News {
-        if self == Self::Standby { News::Changed } else { News::Due(span) }
+    fn kind(self, span: Span) -> TriggerKind {
+        if self == Self::Standby { TriggerKind::Changed } else { TriggerKind::Due(span) }
     }
 }

@@ -3,19 +3,21 @@
 //! The application's `Controller` runs for the life of the election, but only to fill its cache and to say
 //! which objects need attention. The real reconciler runs from a queue of our own.
 
+mod backlog;
 mod freshness;
 mod intake;
+mod member;
 mod object;
 mod other_caches;
 mod pace;
-mod queue;
 mod quiet;
 mod reads;
 mod reconciler;
 mod relists;
 mod requeues;
+mod roster;
+mod runner;
 mod shift;
-mod standby;
 mod triggers;
 
 use std::{fmt, hash::Hash, sync::Arc, time::Duration};
@@ -148,7 +150,7 @@ where
     where
         Fut: TryFuture<Ok = Action, Error: std::error::Error + Send + 'static> + Send + 'static,
     {
-        standby::run(self, leadership, OneContext { reconcile, error_policy, context })
+        member::join(self, leadership, OneContext { reconcile, error_policy, context })
     }
 
     /// As [`stream`](Self::stream), with a new `Context` in each term, so that the replica can lead again.
@@ -186,7 +188,7 @@ where
         Fut: TryFuture<Ok = Action, Error: std::error::Error + Send + 'static> + Send + 'static,
         Context: Send + Sync + 'static,
     {
-        standby::run(self, leadership, PerTerm::new(reconcile, error_policy, context))
+        member::join(self, leadership, PerTerm::new(reconcile, error_policy, context))
     }
 }
 

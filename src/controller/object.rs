@@ -61,9 +61,9 @@ impl fmt::Display for Name {
 
 /// A `resourceVersion`. They compare only within one kind of one cluster. One that is no number counts as 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Version(pub u64);
+pub(super) struct ObjectVersion(pub u64);
 
-impl Version {
+impl ObjectVersion {
     pub fn of(object: &impl Resource) -> Self {
         Self::parse(object.meta().resource_version.as_deref())
     }
@@ -76,12 +76,12 @@ impl Version {
 /// One state of one object.
 pub(super) struct Stamp {
     uid: Option<String>,
-    version: Version,
+    version: ObjectVersion,
 }
 
 impl Stamp {
     pub fn of(meta: &ObjectMeta) -> Self {
-        Self { uid: meta.uid.clone(), version: Version::parse(meta.resource_version.as_deref()) }
+        Self { uid: meta.uid.clone(), version: ObjectVersion::parse(meta.resource_version.as_deref()) }
     }
 
     pub fn is_of(&self, copy: &impl Resource) -> bool {
@@ -90,6 +90,6 @@ impl Stamp {
 
     /// Whether `copy` is this state or a later one.
     pub fn is_in(&self, copy: &impl Resource) -> bool {
-        self.is_of(copy) && Version::of(copy) >= self.version
+        self.is_of(copy) && ObjectVersion::of(copy) >= self.version
     }
 }

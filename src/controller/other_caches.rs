@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     freshness::LONGEST_LAG,
-    object::{Kind, Name, Stamp, Version},
+    object::{Kind, Name, ObjectVersion, Stamp},
     reads::persist,
 };
 use crate::{Check, Election, Hook, Reason, Term};
@@ -87,9 +87,9 @@ struct Cache<K: Kind> {
 }
 
 #[derive(Default)]
-struct Listed {
+struct Listing {
     objects: HashMap<Name, Stamp>,
-    horizon: Version,
+    horizon: ObjectVersion,
 }
 
 impl<K: Kind> Cache<K> {
@@ -104,21 +104,21 @@ impl<K: Kind> Cache<K> {
             }
             sleep(SHORTEST_PAUSE + looked.elapsed() * 4).await;
             if last.elapsed() >= BETWEEN_LISTS {
-                listed = Listed { horizon: listed.horizon, ..self.list().await? };
+                listed = Listing { horizon: listed.horizon, ..self.list().await? };
                 last = Instant::now();
             }
         }
     }
 
-    async fn list(&self) -> Result<Listed, String> {
-        let (mut listed, mut selection) = (Listed::default(), self.selection.clone());
+    async fn list(&self) -> Result<Listing, String> {
+        let (mut listed, mut selection) = (Listing::default(), self.selection.clone());
         loop {
             let page = persist(|_| self.api.list_metadata(&selection)).await;
             let page = page.map_err(|cause| format!("cannot be compared with the API server: {cause}"))?;
             listed
                 .objects
                 .extend(page.iter().map(|it| (Name::in_meta(&it.metadata), Stamp::of(&it.metadata))));
-            listed.horizon = Version::parse(page.metadata.resource_version.as_deref());
+            listed.horizon = ObjectVersion::parse(page.metadata.resource_version.as_deref());
             selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if selection.continue_token.is_none() {
                 return Ok(listed);
@@ -127,9 +127,9 @@ impl<K: Kind> Cache<K> {
     }
 
     /// An object in which the cache is not known to have reached the list.
-    fn lacks(&self, listed: &Listed) -> Option<Name> {
+    fn lacks(&self, listed: &Listing) -> Option<Name> {
         let cached = self.store.state();
-        if cached.iter().any(|copy| Version::of(&**copy) >= listed.horizon) {
+        if cached.iter().any(|copy| ObjectVersion::of(&**copy) >= listed.horizon) {
             return None;
         }
         let cached: HashMap<_, _> = cached.iter().map(|copy| (Name::of(&**copy), &**copy)).collect();

@@ -14,7 +14,7 @@ use kube::{
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::object::{Kind, Name, Stamp, Version};
+use super::object::{Kind, Name, ObjectVersion, Stamp};
 use crate::{BoxError, error::with_causes};
 
 /// The time for each attempt. The first are short, since a connection can have died in an outage.
@@ -36,7 +36,7 @@ pub(super) struct Source {
 pub(super) struct Reading {
     pub found: Option<Stamp>,
     /// The version of the whole kind at that moment.
-    pub horizon: Version,
+    pub horizon: ObjectVersion,
 }
 
 #[derive(Deserialize)]
@@ -68,7 +68,7 @@ impl Source {
         &self,
         copy: &K,
         dyntype: &K::DynamicType,
-        earlier: Option<Version>,
+        earlier: Option<ObjectVersion>,
     ) -> kube::Result<Reading> {
         match self.list(copy, dyntype, earlier).await {
             // That version has been compacted, or this is a server that keeps none.
@@ -83,13 +83,13 @@ impl Source {
         &self,
         copy: &K,
         dyntype: &K::DynamicType,
-        at: Option<Version>,
+        at: Option<ObjectVersion>,
     ) -> kube::Result<Reading> {
         let ObjectMeta { name, namespace, .. } = copy.meta();
         let escaped =
             name.as_deref().unwrap_or_default().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         let mut parameters = ListParams::default().fields(&format!("metadata.name={escaped}"));
-        if let Some(Version(version @ 1..)) = at {
+        if let Some(ObjectVersion(version @ 1..)) = at {
             parameters = parameters.at(&version.to_string()).matching(VersionMatch::Exact);
         }
         let request = Request::new(K::url_path(dyntype, namespace.as_deref())).list_metadata(&parameters);
@@ -99,7 +99,7 @@ impl Source {
         if found.as_ref().is_some_and(|found| found.is_of(copy)) {
             self.confirmed.get_or_init(|| ());
         }
-        Ok(Reading { found, horizon: Version::parse(listing.metadata.resource_version.as_deref()) })
+        Ok(Reading { found, horizon: ObjectVersion::parse(listing.metadata.resource_version.as_deref()) })
     }
 
     /// Shows that `store` is filled from here. An empty one shows nothing, and passes.

@@ -8,7 +8,7 @@ use std::{collections::HashSet, mem::take, sync::Arc, time::Duration};
 use kube::runtime::reflector::{ObjectRef, Store};
 use tokio::time::Instant;
 
-use super::object::{Key, Kind, Version};
+use super::object::{Key, Kind, ObjectVersion};
 
 pub(super) struct Relists<K: Kind> {
     store: Store<K>,
@@ -16,18 +16,18 @@ pub(super) struct Relists<K: Kind> {
     /// Those whose triggers may have been early. One that kube has merged with another does not show it.
     suspects: HashSet<Key<K>>,
     /// The highest version that a trigger was raised for, and that the cache did not have.
-    early: Version,
+    early: ObjectVersion,
     /// The suspects of a swap, and when the triggers of its last page will have come.
     swapped: Option<(HashSet<Key<K>>, Instant)>,
 }
 
 impl<K: Kind> Relists<K> {
     pub fn new(store: Store<K>) -> Self {
-        Self { store, sample: None, suspects: HashSet::new(), early: Version::default(), swapped: None }
+        Self { store, sample: None, suspects: HashSet::new(), early: ObjectVersion::default(), swapped: None }
     }
 
     /// `copy` is what the cache has in place of the version that the trigger was `raised` for.
-    pub fn on_early(&mut self, key: Key<K>, raised: Version, copy: Option<Arc<K>>) {
+    pub fn on_early(&mut self, key: Key<K>, raised: ObjectVersion, copy: Option<Arc<K>>) {
         self.suspects.insert(key);
         self.early = self.early.max(raised);
         self.sample = copy.or(self.sample.take());
@@ -38,8 +38,8 @@ impl<K: Kind> Relists<K> {
     }
 
     /// A cache stands still during a relist, so one that has changed is in none.
-    pub fn on_change(&mut self, version: Version, patience: Duration) {
-        if self.early == Version::default() {
+    pub fn on_change(&mut self, version: ObjectVersion, patience: Duration) {
+        if self.early == ObjectVersion::default() {
             self.suspects = HashSet::new();
         } else if version >= self.early {
             self.on_swap(patience);
@@ -53,10 +53,12 @@ impl<K: Kind> Relists<K> {
             None if self.store.is_empty() => return,
             None => true,
             Some((sample, Some(now))) if Arc::ptr_eq(sample, &now) => return,
-            Some((sample, now)) => now.is_some_and(|now| Version::of(&*now) == Version::of(&**sample)),
+            Some((sample, now)) => {
+                now.is_some_and(|now| ObjectVersion::of(&*now) == ObjectVersion::of(&**sample))
+            }
         };
         self.sample = self.store.find(|_| true);
-        if is_swap || self.early != Version::default() {
+        if is_swap || self.early != ObjectVersion::default() {
             self.on_swap(patience);
         }
     }
@@ -76,7 +78,7 @@ impl<K: Kind> Relists<K> {
     }
 
     fn on_swap(&mut self, patience: Duration) {
-        self.early = Version::default();
+        self.early = ObjectVersion::default();
         let (keys, _) = self.swapped.get_or_insert_with(|| (HashSet::new(), Instant::now() + patience));
         keys.extend(take(&mut self.suspects));
     }

@@ -1,32 +1,32 @@
-//! A controller's part in one term: its workers, and what an object has to pass before it is reconciled.
+//! A controller's part in one term: what the term owes, and what an object has to pass before it is reconciled.
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, future::OptionFuture, stream::FusedStream};
+use futures::{StreamExt, stream::BoxStream};
 use kube::runtime::{
     controller::{self, Action, ReconcileReason},
-    reflector::ObjectRef,
+    reflector::{ObjectRef, Store},
 };
-use tokio::{
-    task::JoinSet,
-    time::{Instant, sleep_until},
-};
+use tokio::{task::JoinSet, time::Instant};
 use tracing::{Instrument, Span};
 
 use super::{
-    freshness::{Freshness, LONGEST_LAG, Verdict},
-    intake::Duty,
-    object::{Key, Kind, Name, Version},
+    backlog::{Backlog, Lane},
+    freshness::{Age, Freshness, LONGEST_LAG},
+    object::{Key, Kind, Name, ObjectVersion},
     pace::Pace,
-    queue::Line,
     reads::{ELSEWHERE, Reading, Source, persist},
     reconciler::Reconciler,
     requeues::{Requeues, Retry},
-    standby::Standby,
+    runner::{Runner, WarmSettings},
+    triggers::Trigger,
 };
 use crate::{
-    Reason, Term, error::with_causes, proto::admission::LONGEST_LATECOMER, replica::probes::Gates,
-    term::TermState,
+    Reason,
+    error::with_causes,
+    proto::admission::LONGEST_LATECOMER,
+    replica::probes::Gates,
+    term::{TermPhase, TermState},
 };
 
 /// Each needs a connection of its own. The first pass leaves half of them to changes.
@@ -34,22 +34,28 @@ const MOST_READS: usize = 8;
 /// A copy that is behind is looked at again with its trigger. A deletion has none.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
-pub(super) struct Shift<'a, K: Kind, E: 'static, Failure, R> {
-    standby: &'a mut Standby<K, E>,
-    reconciler: &'a mut R,
-    term: Arc<TermState>,
+/// Nothing in here reaches another term.
+pub(super) struct Shift<K: Kind> {
+    pub term: Arc<TermState>,
+    /// From this phase of the term on, no reconcile begins.
+    pub last_phase: TermPhase,
+    pub backlog: Backlog<Key<K>>,
     requeues: Requeues<K>,
+    /// The requeues as they fall due.
+    pub due: BoxStream<'static, Trigger<K>>,
+    pub reads: JoinSet<Read<K>>,
     freshness: Freshness<Key<K>>,
-    last_reading: Option<Version>,
+    last_reading: Option<ObjectVersion>,
     pace: Pace,
-    reading: JoinSet<(Key<K>, Line, Result<Reading, String>)>,
-    running: JoinSet<Ended<K, Failure>>,
     /// An optional controller has said that its cache is behind.
     warned: bool,
 }
 
+/// What the API server has said of an object that a worker has taken from this lane.
+type Read<K> = (Key<K>, Lane, Result<Reading, String>);
+
 /// A reconcile that has ended. It has no result if it was cancelled, or has panicked.
-struct Ended<K: Kind, Failure> {
+pub(super) struct Reconciled<K: Kind, Failure> {
     key: Key<K>,
     object: Arc<K>,
     span: Span,
@@ -57,199 +63,179 @@ struct Ended<K: Kind, Failure> {
     result: Option<Result<Action, Failure>>,
 }
 
-impl<'a, K, E, Failure, R> Shift<'a, K, E, Failure, R>
+impl<K: Kind> Shift<K> {
+    pub fn new(
+        term: Arc<TermState>,
+        backlog: Backlog<Key<K>>,
+        settings: &WarmSettings,
+        store: &Store<K>,
+    ) -> Self {
+        let (requeues, due) = Requeues::new(store.clone());
+        Self {
+            // The drain can be that of other work, so having none of its own does not end this controller's part.
+            last_phase: if settings.while_draining { TermPhase::Closed } else { TermPhase::Draining },
+            backlog,
+            requeues,
+            due: due.boxed(),
+            reads: JoinSet::new(),
+            freshness: if settings.source.is_some() { Freshness::new() } else { Freshness::CaughtUp },
+            last_reading: None,
+            pace: Pace::new(settings.first_pass, store.len(), &term),
+            warned: false,
+            term,
+        }
+    }
+}
+
+impl<K, E, Failure, R> Runner<K, E, Failure, R>
 where
     K: Kind,
     E: std::error::Error + 'static,
     Failure: Send + 'static,
     R: Reconciler<K, E, Failure>,
 {
-    pub async fn work(standby: &'a mut Standby<K, E>, reconciler: &'a mut R, term: Arc<TermState>) {
-        let begun = term.enter().map(Term::new).and_then(|term| term.call(|| reconciler.begin(&term)));
-        if begun.is_none() {
-            return;
-        }
-        let (settings, store) = (&standby.settings, &standby.intake.store);
-        let (requeues, due) = Requeues::new(store.clone());
-        let duty = if settings.first_pass.is_zero() { Duty::Leader } else { Duty::PacedLeader };
-        // The drain can be that of other work, so having none of its own does not end this controller's part.
-        let end = if settings.while_draining { term.closed.clone() } else { term.stopping.clone() };
-        let mut shift = Self {
-            freshness: if settings.source.is_some() { Freshness::new() } else { Freshness::CaughtUp },
-            pace: Pace::new(settings.first_pass, store.len(), &term),
-            standby,
-            reconciler,
-            term,
-            requeues,
-            reading: JoinSet::new(),
-            running: JoinSet::new(),
-            last_reading: None,
-            warned: false,
-        };
-        let mut due = due.boxed();
-        loop {
-            let over = end.is_cancelled() || shift.standby.changes.is_terminated();
-            if over && shift.running.is_empty() {
-                return shift.standby.intake.queue.end_term();
-            }
-            let wake = (!over).then(|| shift.fill_workers());
-            tokio::select! {
-                () = end.cancelled(), if !over => {}
-                Some(()) = OptionFuture::from(wake.map(sleep_until)) => {
-                    shift.standby.intake.tick(duty);
-                    shift.standby.intake.queue.end_holds(Instant::now());
-                }
-                Some(Ok((key, line, reading))) = shift.reading.join_next(), if !over => shift.on_reading(key, line, reading),
-                Some(ended) = shift.running.join_next() => ended.into_iter().for_each(|it| shift.finish(it)),
-                Some(requeue) = due.next() => shift.standby.note_requeue(requeue),
-                change = shift.standby.changes.next(), if !shift.standby.changes.is_terminated() => {
-                    change.into_iter().for_each(|change| shift.standby.note(change, duty));
-                }
-            }
-        }
-    }
-
     /// Returns when there will be more to do even if nothing happens.
-    fn fill_workers(&mut self) -> Instant {
-        let (workers, while_draining) = (self.standby.settings.workers, self.standby.settings.while_draining);
+    pub fn fill_workers(&mut self, shift: &mut Shift<K>) -> Instant {
+        let (workers, while_draining) = (self.settings.workers, self.settings.while_draining);
         let mut next_turn = None;
         // The first read goes alone: it can make all others needless, and they would delay it.
-        while self.running.len() + self.reading.len() < workers
-            && self.reading.len() < if self.freshness.awaits_horizon() { 1 } else { MOST_READS }
+        while self.workers.len() + shift.reads.len() < workers
+            && shift.reads.len() < if shift.freshness.awaits_horizon() { 1 } else { MOST_READS }
         {
-            let pass_workers = match (self.term.ending(), while_draining) {
+            let pass_workers = match (shift.term.ending(), while_draining) {
                 (None, false) => workers,
                 (None, true) => workers.div_ceil(2),
                 // The successor makes a pass of its own.
                 (Some(_), true) => 0,
                 (Some(_), false) => break,
             };
-            let has_room = self.standby.intake.queue.taken_from_pass() < pass_workers
-                && self.reading.len() < MOST_READS / 2;
-            let is_paced = has_room && !self.standby.settings.first_pass.is_zero() && self.pass_is_paced();
-            next_turn = self.pace.next_turn().filter(|_| is_paced);
-            let Some((key, line)) = self.standby.intake.queue.take(has_room && next_turn.is_none()) else {
+            let has_room =
+                shift.backlog.taken_from_pass() < pass_workers && shift.reads.len() < MOST_READS / 2;
+            let is_paced = has_room && !self.settings.first_pass.is_zero() && self.pass_is_paced(shift);
+            next_turn = shift.pace.next_turn().filter(|_| is_paced);
+            let Some((key, lane)) = shift.backlog.take(has_room && next_turn.is_none()) else {
                 break;
             };
-            if self.consider(key, line) && line == Line::Pass && is_paced {
-                self.pace.take_turn();
+            if self.consider(shift, key, lane) && lane == Lane::Pass && is_paced {
+                shift.pace.take_turn();
             }
         }
-        let intake = &self.standby.intake;
-        [next_turn, intake.queue.first_hold_ends()]
+        [next_turn, shift.backlog.first_hold_ends()]
             .into_iter()
             .flatten()
-            .fold(intake.next_tick(), Instant::min)
+            .fold(self.intake.next_tick(), Instant::min)
     }
 
     /// Whether there is a next object in the pass, which the last leader has had its chance at.
-    fn pass_is_paced(&self) -> bool {
-        let intake = &self.standby.intake;
-        intake.queue.first_in_pass().is_some_and(|(key, changed_at)| match changed_at {
-            Some(seen) => !self.pace.is_unattended(seen),
-            None => !intake.store.get(key).is_some_and(|copy| self.pace.looks_unattended(copy.meta())),
+    fn pass_is_paced(&self, shift: &Shift<K>) -> bool {
+        let intake = &self.intake;
+        shift.backlog.first_in_pass().is_some_and(|key| match intake.roster.changed_at(key) {
+            Some(seen) => !shift.pace.is_unattended(seen),
+            None => !intake.store.get(key).is_some_and(|copy| shift.pace.looks_unattended(copy.meta())),
         })
     }
 
     /// Reconciles an object that a worker has taken, or reads it, or lets the worker go. Returns whether it keeps it.
-    fn consider(&mut self, key: Key<K>, line: Line) -> bool {
-        let intake = &mut self.standby.intake;
+    fn consider(&mut self, shift: &mut Shift<K>, key: Key<K>, lane: Lane) -> bool {
+        let intake = &mut self.intake;
         let Some(copy) = intake.store.get(&key) else {
-            intake.queue.finish(&key, None);
-            if line != Line::Pass {
-                self.standby.report_missing(ObjectRef::clone(&key));
+            shift.backlog.finish(&key);
+            if lane != Lane::Pass {
+                self.report_missing(ObjectRef::clone(&key));
             }
             return false;
         };
-        let version = Version::of(&*copy);
-        if let Some(until) = intake.awaits_trigger(&key, version) {
-            intake.queue.hold(key, until);
+        let version = ObjectVersion::of(&*copy);
+        if let Some(until) = intake.awaits_trigger(&key, version, &mut shift.backlog) {
+            shift.backlog.hold(key, until);
             return false;
         }
-        let source = self.standby.settings.source.clone();
+        let source = self.settings.source.clone();
         if source.as_ref().is_some_and(Source::is_confirmed) {
-            self.freshness.on_version(version.max(intake.queue.newest_version()));
+            shift.freshness.on_version(version.max(intake.roster.newest_version()));
         }
-        match (self.freshness.judge(&key, &*copy), source) {
-            (Verdict::Fresh, _) | (_, None) => self.begin(key, copy),
-            (Verdict::Unread, Some(source)) => {
-                let earlier = self.last_reading;
-                self.reading.spawn(async move {
+        match (shift.freshness.judge(&key, &*copy), source) {
+            (Age::Fresh, _) | (_, None) => self.begin(shift, key, copy),
+            (Age::Unread, Some(source)) => {
+                let earlier = shift.last_reading;
+                shift.reads.spawn(async move {
                     let reading =
                         persist(|first| source.read(&*copy, &key.dyntype, earlier.filter(|_| first))).await;
-                    (key, line, reading)
+                    (key, lane, reading)
                 });
             }
-            (Verdict::Behind(lag), Some(source)) => {
+            (Age::Behind(lag), Some(source)) => {
                 if lag >= LONGEST_LAG {
                     let hint = if source.is_confirmed() { String::new() } else { format!("; {ELSEWHERE}") };
-                    self.stall(&key, format!("has lacked a change of it for {lag:.0?}{hint}"));
+                    self.stall(shift, &key, format!("has lacked a change of it for {lag:.0?}{hint}"));
                 }
-                self.standby
-                    .intake
-                    .queue
-                    .hold(key, Instant::now() + (lag / 8).clamp(SHORTEST_PAUSE, LONGEST_LAG));
+                shift.backlog.hold(key, Instant::now() + (lag / 8).clamp(SHORTEST_PAUSE, LONGEST_LAG));
                 return false;
             }
         }
         true
     }
 
-    fn on_reading(&mut self, key: Key<K>, line: Line, reading: Result<Reading, String>) {
+    pub fn on_read(&mut self, shift: &mut Shift<K>, (key, lane, reading): Read<K>) {
         match reading {
             Ok(reading) => {
-                self.last_reading = self.last_reading.max(Some(reading.horizon));
-                self.freshness.on_reading(key.clone(), reading);
+                shift.last_reading = shift.last_reading.max(Some(reading.horizon));
+                shift.freshness.on_reading(key.clone(), reading);
             }
-            Err(cause) => self.stall(&key, format!("cannot be compared with the API server: {cause}")),
+            Err(cause) => self.stall(shift, &key, format!("cannot be compared with the API server: {cause}")),
         }
-        self.consider(key, line);
+        self.consider(shift, key, lane);
     }
 
-    fn stall(&mut self, key: &Key<K>, what: String) {
-        let (settings, object) = (&self.standby.settings, Name::in_ref(key));
+    fn stall(&self, shift: &mut Shift<K>, key: &Key<K>, what: String) {
+        let (settings, object) = (&self.settings, Name::in_ref(key));
         let why =
             format!("{object} is not reconciled, since the cache of the {} controller {what}", settings.name);
         let why = why.escape_debug().to_string();
         if settings.gates != Gates::Nothing {
-            self.term.enter().map(Term::new).inspect(|term| term.give_up(Reason::CacheStale, &why));
-        } else if !std::mem::replace(&mut self.warned, true) {
-            self.standby.leadership.lease.telemetry.warn(Reason::CacheStale, why);
+            shift.term.enter().inspect(|term| term.give_up(Reason::CacheStale, &why));
+        } else if !std::mem::replace(&mut shift.warned, true) {
+            self.telemetry.warn(Reason::CacheStale, why);
         }
     }
 
-    fn begin(&mut self, key: Key<K>, object: Arc<K>) {
-        let Standby { settings, intake, .. } = &mut *self.standby;
+    fn begin(&mut self, shift: &mut Shift<K>, key: Key<K>, object: Arc<K>) {
+        let Self { settings, intake, .. } = self;
         let began = Instant::now();
-        let permit = self.term.enter_for(intake.queue.expected(&key).filter(|_| settings.while_draining));
+        let admitted = shift.term.enter_for(intake.roster.expected(&key).filter(|_| settings.while_draining));
         // What this term refuses is owed by the next, as everything is.
-        let Some(term) = permit.map(Term::new) else { return intake.queue.finish(&key, None) };
-        self.requeues.set(&key, Ok(Action::await_change()));
-        let span = intake.queue.begin(&key, Version::of(&*object)).filter(|span| !span.is_none());
+        let Some(term) = admitted else { return shift.backlog.finish(&key) };
+        shift.requeues.set(&key, Ok(Action::await_change()));
+        intake.roster.on_reconcile_begun(&key, ObjectVersion::of(&*object));
+        let span = shift.backlog.begin(&key).filter(|span| !span.is_none());
         let span = span.unwrap_or_else(|| {
             let reason = ReconcileReason::BulkReconcile;
             tracing::info_span!(target: "kube_runtime::controller", "reconciling object", "object.ref" = %key, object.reason = %reason)
         });
         let activity = term.track(format!("the reconcile of {} {}", settings.name, Name::in_ref(&key)));
         let called = span.in_scope(|| term.call(|| self.reconciler.reconcile(object.clone())));
-        let Some(reconciling) = called.flatten() else { return intake.queue.finish(&key, None) };
-        self.running.spawn(async move {
+        let Some(reconciling) = called.flatten() else { return shift.backlog.finish(&key) };
+        self.workers.spawn(async move {
             let caught = term.catching(reconciling.instrument(span.clone())).await;
             drop(activity);
             let result = caught.map_err(|panic| term.fail(panic)).ok().flatten();
-            Ended { key, object, span, took: began.elapsed(), result }
+            Reconciled { key, object, span, took: began.elapsed(), result }
         });
     }
 
-    fn finish(&mut self, Ended { key, object, span, took, result }: Ended<K, Failure>) {
+    pub fn finish(
+        &mut self,
+        shift: &mut Shift<K>,
+        Reconciled { key, object, span, took, result }: Reconciled<K, Failure>,
+    ) {
         // One that was cancelled would have taken longer, so it can only show that its object is slow.
-        self.standby
-            .intake
-            .queue
-            .finish(&key, (result.is_some() || took > LONGEST_LATECOMER).then_some(took));
+        if result.is_some() || took > LONGEST_LATECOMER {
+            self.intake.roster.on_reconcile_ended(&key, took);
+        }
+        shift.backlog.finish(&key);
         let Some(result) = result else { return };
-        let name = &self.standby.settings.name;
-        self.standby.leadership.lease.telemetry.stats().count_reconcile(name, result.is_ok());
+        let name = &self.settings.name;
+        self.telemetry.stats().count_reconcile(name, result.is_ok());
         let reference = ObjectRef::from_obj_with(&*object, key.dyntype.clone());
         let (next, outcome) = match result {
             Ok(action) => (Ok(action.clone()), Ok((reference, action))),
@@ -262,8 +248,8 @@ where
                 )
             }),
         };
-        self.requeues.set(&key, next);
-        self.standby.report(outcome);
+        shift.requeues.set(&key, next);
+        self.report(outcome);
     }
 }
 

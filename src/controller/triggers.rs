@@ -29,14 +29,14 @@ use kube::{
 use tokio::task::coop::{consume_budget, unconstrained};
 use tracing::Span;
 
-use super::object::{Kind, Name, Version};
+use super::object::{Kind, Name, ObjectVersion};
 use crate::sync::lock;
 
 pub(super) struct Trigger<K: Kind> {
     /// Its `extra` is that of whatever has raised the trigger.
     pub object: ObjectRef<K>,
     /// That of the copy on which kube would have run the reconciler. `None` if the cache had none.
-    pub version: Option<Version>,
+    pub version: Option<ObjectVersion>,
     pub span: Span,
 }
 
@@ -55,11 +55,11 @@ pub(super) fn as_dyntype<K: Kind>(value: impl Any) -> Option<K::DynamicType> {
 
 /// Carries the span and the version from a call of the idle reconciler to its result, which has the `ObjectRef`.
 #[derive(Clone, Default)]
-pub(super) struct Spans(Arc<Mutex<HashMap<Name, (Version, Span)>>>);
+pub(super) struct Spans(Arc<Mutex<HashMap<Name, (ObjectVersion, Span)>>>);
 
 impl Spans {
     pub fn keep(&self, object: &impl Resource) -> Action {
-        lock(&self.0).insert(Name::of(object), (Version::of(object), Span::current()));
+        lock(&self.0).insert(Name::of(object), (ObjectVersion::of(object), Span::current()));
         Action::await_change()
     }
 

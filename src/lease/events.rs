@@ -1,10 +1,10 @@
 //! The Kubernetes Events of a term, sent beside the election and never in its way.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::{runtime::Handle, sync::mpsc, time::timeout};
+use tokio::{sync::mpsc, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -13,9 +13,10 @@ use crate::{
         LeaseApi,
         event::{EVENT_DELAY, Event, EventKind, shortened},
     },
+    candidate::Candidate,
     names::LeaseName,
-    proto::{Chronicle, FailedTrial, Gap, Handover, Identity, Instant, Record, Uid},
-    telemetry::{Entry, Telemetry},
+    proto::{FailedTrial, Gap, Handover, Uid},
+    telemetry::Entry,
 };
 
 const BACKLOG: usize = 16;
@@ -27,7 +28,6 @@ pub(super) struct Events {
     unsent: mpsc::Sender<Unsent>,
     task: AbortOnDropHandle<()>,
     uid: Option<Uid>,
-    chronicle: Chronicle,
 }
 
 /// The sending task puts it into words, since the driver has a term to begin.
@@ -45,21 +45,15 @@ enum Occasion {
 }
 
 impl Events {
-    pub fn start(runtime: &Handle, api: LeaseApi, identity: Identity, telemetry: Telemetry) -> Self {
+    pub fn start(api: LeaseApi, candidate: Arc<Candidate>) -> Self {
         let (unsent, queue) = mpsc::channel(BACKLOG);
-        let task = AbortOnDropHandle::new(runtime.spawn(send(queue, api, identity, telemetry)));
-        Self { unsent, task, uid: None, chronicle: Chronicle::default() }
+        Self { unsent, task: AbortOnDropHandle::new(tokio::spawn(send(queue, api, candidate))), uid: None }
     }
 
-    /// Takes the machine's view of the Lease after each input.
-    pub fn observe(&mut self, now: Instant, record: Option<&Record>) {
-        self.chronicle.observe(now, record);
-    }
-
-    pub fn became_leader(&mut self, uid: Option<Uid>) {
+    pub fn became_leader(&mut self, uid: Option<Uid>, handover: Option<&Handover>) {
         self.uid = uid;
         self.add(Occasion::BecameLeader);
-        if let Some(handover) = self.chronicle.handover() {
+        if let Some(handover) = handover {
             self.add(Occasion::TookOver(handover.clone()));
         }
     }
@@ -84,14 +78,14 @@ impl Events {
     }
 }
 
-async fn send(mut queue: mpsc::Receiver<Unsent>, api: LeaseApi, identity: Identity, telemetry: Telemetry) {
+async fn send(mut queue: mpsc::Receiver<Unsent>, api: LeaseApi, candidate: Arc<Candidate>) {
     let (mut told, mut last) = (false, Timestamp::MIN);
     while let Some(mut unsent) = queue.recv().await {
         tokio::time::sleep(EVENT_DELAY).await;
         // The time makes the name, and a coarse clock gives two Events the same.
         last = unsent.at.max(last.checked_add(Duration::from_nanos(1)).unwrap_or(last));
         unsent.at = last;
-        let event = unsent.into_json(api.lease(), identity.as_str());
+        let event = unsent.into_json(api.lease(), candidate.identity.as_str());
         let (slot, api) = (api.slot_for_event().await, api.clone());
         // It outlives the election, since to hang up would close the connection that other Leases' Events need.
         let sending =
@@ -103,7 +97,7 @@ async fn send(mut queue: mpsc::Receiver<Unsent>, api: LeaseApi, identity: Identi
         };
         if !std::mem::replace(&mut told, true) {
             let text = format!("cannot create Events, which the election does not need: {why}");
-            telemetry.record(Entry::Note(Reason::EventsUnavailable, text));
+            candidate.commons.telemetry.record(Entry::Note(Reason::EventsUnavailable, text));
         }
     }
 }

@@ -7,14 +7,15 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::Snapshot;
+use super::{Lease, Snapshot};
 use crate::{
     Hook, Reason, Term,
     api::{LeaseApi, admission::Lockout},
     proto::{Failure, Identity},
     telemetry::Telemetry,
+    term::TermPhase,
 };
 
 /// The policy usually sees a new holder within milliseconds.
@@ -32,22 +33,37 @@ enum Cover {
     Found,
 }
 
-pub(super) fn declared(api: LeaseApi, elector: Handle) -> Hook {
-    hook(api, elector, Cover::Declared)
+/// Holds each term's work back until the fence admits it.
+pub(super) struct Gate {
+    api: LeaseApi,
+    /// Ends once a fence is found. `None` if one is declared.
+    search: Option<AbortOnDropHandle<()>>,
 }
 
-/// It costs a handover nothing, until the candidate has found a fence while it stood by.
-pub(super) fn once_found(api: LeaseApi, elector: Handle, snapshot: watch::Receiver<Snapshot>) -> Hook {
-    let (found, mut until_stopped) = (CancellationToken::new(), snapshot.clone());
-    let mut hook = hook(api.clone(), elector.clone(), Cover::Found);
-    hook.dormant_until = Some(found.clone());
-    elector.spawn(async move {
-        tokio::select! {
-            _ = until_stopped.wait_for(|it| it.reason == Reason::Stopped) => {}
-            () = find(api, snapshot) => found.cancel(),
-        }
-    });
-    hook
+impl Gate {
+    pub fn declared(api: LeaseApi) -> Self {
+        Self { api, search: None }
+    }
+
+    /// It costs a handover nothing, until the candidate has found a fence while it stood by.
+    pub fn sought(api: LeaseApi, lease: &Lease) -> Self {
+        let search = tokio::spawn(find(api.clone(), lease.snapshot.subscribe()));
+        Self { api, search: Some(AbortOnDropHandle::new(search)) }
+    }
+
+    /// The hook asks from the caller's runtime, the elector's, whose connection is warm from winning the Lease.
+    pub fn hook(&self) -> Option<Hook> {
+        let cover = match &self.search {
+            None => Cover::Declared,
+            Some(search) => search.is_finished().then_some(Cover::Found)?,
+        };
+        let (api, elector) = (self.api.clone(), Handle::current());
+        // The wait has limits of its own, and they name the cause.
+        Some(Hook::before_work("fence", Duration::MAX, move |term| {
+            let waiting = AbortOnDropHandle::new(elector.spawn(enter(api.clone(), term, cover)));
+            async move { Ok(waiting.await??) }
+        }))
+    }
 }
 
 /// Resolves once this Lease's fence objects to a standby's write. One that only warns is about to be enforced.
@@ -64,18 +80,9 @@ async fn find(api: LeaseApi, mut snapshot: watch::Receiver<Snapshot>) {
     }
 }
 
-/// It asks from `elector`, whose connection is warm from winning the Lease.
-fn hook(api: LeaseApi, elector: Handle, cover: Cover) -> Hook {
-    // The wait has limits of its own, and they name the cause.
-    Hook::before_work("fence", Duration::MAX, move |term| {
-        let waiting = AbortOnDropHandle::new(elector.spawn(enter(api.clone(), term, cover)));
-        async move { Ok(waiting.await??) }
-    })
-}
-
 async fn enter(api: LeaseApi, term: Term, cover: Cover) -> Result<(), Lockout> {
-    let supervisor = &term.state().supervisor;
-    let (me, telemetry) = (supervisor.identity.clone(), supervisor.telemetry.clone());
+    let state = term.state().clone();
+    let (me, telemetry) = (state.candidate.identity.clone(), state.telemetry().clone());
     match lockout(&api, &me).await {
         Ok(None) => {}
         Ok(Some(lockout)) => {
@@ -91,15 +98,16 @@ async fn enter(api: LeaseApi, term: Term, cover: Cover) -> Result<(), Lockout> {
         }
     }
     // A fence is often enforced long after the term began.
-    let period = supervisor.timings.lease_duration;
-    tokio::spawn(term.state().stopping.clone().run_until_cancelled_owned(async move {
+    let period = state.candidate.settings.timings.lease_duration;
+    let asking = async move {
         loop {
             sleep(period).await;
             if let Ok(Some(lockout)) = lockout(&api, &me).await {
                 report(&telemetry, lockout);
             }
         }
-    }));
+    };
+    tokio::spawn(async move { state.before(TermPhase::Draining, asking).await });
     Ok(())
 }
 

@@ -6,40 +6,17 @@
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::{
-    ConfigError,
-    error::Invalid,
-    names::{is_label_key, is_label_value},
-    proto::{MarkState, Record, Request},
-};
+use crate::proto::{MarkState, Record, Request};
 
-/// Refuses what the API server would, since a Lease that cannot be created leaves the candidates without a leader.
-pub(super) fn validate(metadata: &ObjectMeta) -> Result<(), ConfigError> {
-    let mut labels = metadata.labels.iter().flatten();
-    if let Some((key, value)) = labels.find(|(key, value)| !is_label_key(key) || !is_label_value(value)) {
-        return Err(ConfigError(Invalid::Label(format!("{key}={value}"))));
-    }
-    let mut owners = metadata.owner_references.iter().flatten();
-    match owners.find(|it| [&it.api_version, &it.kind, &it.name, &it.uid].iter().any(|text| text.is_empty()))
-    {
-        Some(owner) => Err(ConfigError(Invalid::Owner(owner.name.clone()))),
-        None => Ok(()),
-    }
-}
-
+#[derive(Default)]
 pub(super) struct Metadata {
-    given: ObjectMeta,
     /// The Lease may have been written back, so a release gives it its owners if it has none.
     disowned: bool,
 }
 
 impl Metadata {
-    pub fn new(given: ObjectMeta) -> Self {
-        Self { given, disowned: false }
-    }
-
-    pub fn add_to(&mut self, request: &mut Request) {
-        let ObjectMeta { labels, owner_references: owners, .. } = &self.given;
+    pub fn add_to(&mut self, request: &mut Request, given: &ObjectMeta) {
+        let ObjectMeta { labels, owner_references: owners, .. } = given;
         match request {
             Request::Create(record) => {
                 let is_write_back =

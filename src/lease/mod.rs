@@ -1,37 +1,31 @@
 //! One Lease of a replica: its driver, and what the rest of the process can see of it and say to it.
 
-mod builder;
 mod driver;
 mod events;
-mod failed_terms;
 mod fenced;
 mod metadata;
 mod requests;
 mod route;
+mod seat;
 mod status;
 
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
-pub(crate) use self::builder::{Backend, LeaseBuilder};
 pub use self::status::Status;
+pub(crate) use self::{driver::LeaseEnd, route::Destination, seat::Seat};
 use crate::{
     Reason,
-    api::Upstream,
-    proto::{Identity, Input, Standing, Version},
-    runtime::Shutdown,
-    telemetry::Telemetry,
-    term::TermState,
+    candidate::Inbox,
+    proto::{Identity, Standing, Version},
+    term::{TermPhase, TermState},
 };
 
 pub(crate) struct Lease {
     /// Only a change of reason, holder, term or shutdown wakes the receivers.
     pub snapshot: watch::Sender<Snapshot>,
-    pub telemetry: Telemetry,
-    pub upstream: Arc<Upstream>,
-    pub shutdown: Arc<Shutdown>,
-    machine: mpsc::UnboundedSender<Input>,
+    pub inbox: Inbox,
 }
 
 /// The driver's state when it last ran.
@@ -66,52 +60,49 @@ impl Snapshot {
     }
 
     pub fn term(&self) -> Option<&Arc<TermState>> {
-        self.last_term.as_ref().filter(|term| !term.closed.is_cancelled())
+        self.term_before(TermPhase::Closed)
+    }
+
+    fn term_before(&self, phase: TermPhase) -> Option<&Arc<TermState>> {
+        self.last_term.as_ref().filter(|term| term.phase() < phase)
     }
 }
 
 impl Lease {
-    /// What is said before the driver starts is the first that the machine hears. After its end it does nothing.
-    pub fn tell(&self, input: Input) {
-        let _ = self.machine.send(input);
-    }
-
     pub fn term(&self) -> Option<Arc<TermState>> {
         self.snapshot.borrow().term().cloned()
+    }
+
+    fn last_term(&self) -> Option<Arc<TermState>> {
+        self.snapshot.borrow().last_term.clone()
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.snapshot.borrow().reason == Reason::Stopped
     }
 
     /// Hands over at once, and stays out. Resolves to the term that this concerned, once it has settled.
     #[cfg(target_os = "linux")]
     pub fn prestop(&self) -> impl Future<Output = Option<Arc<TermState>>> + use<> {
         let mut snapshot = self.snapshot.subscribe();
-        let unsettled = snapshot.borrow().last_term.clone().filter(|term| !term.settled.is_cancelled());
-        self.tell(Input::End(Reason::PreStop));
+        let unsettled = snapshot.borrow().term_before(TermPhase::Settled).cloned();
+        self.inbox.tell(crate::proto::Input::End(Reason::PreStop));
         async move {
             // A term can begin before the machine has heard.
             let begun = snapshot.wait_for(|it| it.shutting_down).await.ok().and_then(|it| it.term().cloned());
             let term = begun.or(unsettled)?;
-            term.settled.cancelled().await;
+            term.reaches(TermPhase::Settled).await;
             Some(term)
         }
     }
 
     fn publish(&self, new: Snapshot) {
         self.snapshot.send_if_modified(|old| {
-            let term = |snapshot: &Snapshot| snapshot.last_term.as_ref().map(Arc::as_ptr);
-            let same = (old.reason, &old.holder, term(old), old.shutting_down)
-                == (new.reason, &new.holder, term(&new), new.shutting_down);
+            let token = |snapshot: &Snapshot| snapshot.last_term.as_ref().map(|term| term.token);
+            let same = (old.reason, &old.holder, token(old), old.shutting_down)
+                == (new.reason, &new.holder, token(&new), new.shutting_down);
             *old = new;
             !same
         });
-    }
-}
-
-/// Wakes whoever waits for the Lease once nothing will drive it: its election is over, or was never started.
-struct CloseOnDrop(Arc<Lease>);
-
-impl Drop for CloseOnDrop {
-    fn drop(&mut self) {
-        self.0.shutdown.begin(Reason::Shutdown);
-        self.0.publish(Snapshot::idle(Reason::Stopped));
     }
 }

@@ -9,9 +9,10 @@ use std::{
 use kube::core::ObjectMeta;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Lease, metadata::Metadata};
+use super::metadata::Metadata;
 use crate::{
     api::LeaseApi,
+    candidate::Inbox,
     proto::{Connection, Input, Record, Reply, Request, RequestId, Uid, Version, WatchEvent},
     runtime::Clock,
     sync::lock,
@@ -21,7 +22,7 @@ use crate::{
 const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 
 pub(super) struct Requests {
-    lease: Arc<Lease>,
+    inbox: Inbox,
     metadata: Metadata,
     /// `None` if the election is disabled.
     api: Option<LeaseApi>,
@@ -31,10 +32,10 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    pub fn new(api: Option<LeaseApi>, lease: Arc<Lease>, metadata: ObjectMeta) -> Self {
+    pub fn new(api: Option<LeaseApi>, inbox: Inbox) -> Self {
         Self {
-            lease,
-            metadata: Metadata::new(metadata),
+            inbox,
+            metadata: Metadata::default(),
             api,
             unopposed: Unopposed::default(),
             tasks: HashMap::new(),
@@ -42,14 +43,20 @@ impl Requests {
         }
     }
 
-    pub fn send(&mut self, id: RequestId, mut request: Request, connection: Connection) {
-        self.metadata.add_to(&mut request);
-        let Some(api) = self.api.clone() else { return self.lease.tell(self.unopposed.answer(id, request)) };
+    pub fn send(
+        &mut self,
+        id: RequestId,
+        mut request: Request,
+        connection: Connection,
+        metadata: &ObjectMeta,
+    ) {
+        self.metadata.add_to(&mut request, metadata);
+        let Some(api) = self.api.clone() else { return self.inbox.tell(self.unopposed.answer(id, request)) };
         self.tasks.retain(|_, task| !task.is_finished());
-        let (lease, queued) = (self.lease.clone(), self.lease.clone());
+        let (inbox, queued) = (self.inbox.clone(), self.inbox.clone());
         let held_back = move || queued.tell(Input::HeldBack(id));
         let task = if request == Request::Watch {
-            let deliver = Arc::new(move |event| lease.tell(Input::Watch(id, event)));
+            let deliver = Arc::new(move |event| inbox.tell(Input::Watch(id, event)));
             tokio::spawn(async move { api.watch(deliver, held_back).await })
         } else if connection == Connection::New && api.is_queued() {
             // To the machine this is a lost request, and it sends another in time.
@@ -62,7 +69,7 @@ impl Requests {
                     () = finished.cancelled() => return,
                     slot = api.slot(held_back) => slot,
                 };
-                lease.tell(Input::Reply(id, api.exchange(slot, &request, connection).await));
+                inbox.tell(Input::Reply(id, api.exchange(slot, &request, connection).await));
             })
         };
         self.tasks.insert(id, AbortOnDropHandle::new(task));

@@ -12,15 +12,17 @@ use super::{Lease, Snapshot};
 use crate::{
     ConfigError, Reason,
     api::{LeaseApi, pod},
+    candidate::{Candidate, Settings},
     error::Invalid,
     names::{is_domain, is_service_name, pod_addresses},
     proto::{
-        Failure, Identity, Input, Instant, Timings, Version,
-        route::{Answer, Attempt, Call, Lead, News, Next, Object, Router, Settings, Stage, Standing},
+        Failure, Input, Version,
+        route::{
+            Answer, Call, CallKind, Lead, News, Next, Object, Outlook, Router, RouterSettings, Serviceability,
+        },
     },
-    runtime::Clock,
     telemetry::Entry,
-    term::TermState,
+    term::{Progress, TermPhase},
 };
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(3);
@@ -28,27 +30,31 @@ const USUAL_PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_CALL: Duration = Duration::from_secs(60);
 
 /// How long a call is waited for: twice what the last of its kind took, if that was slow, as behind a webhook.
-type Patience = BTreeMap<Attempt, Duration>;
+type Patience = BTreeMap<CallKind, Duration>;
 
 /// A Service, and what the environment says of this pod.
-pub(super) struct Destination {
+pub(crate) struct Destination {
     service: String,
     pod: Option<String>,
     addresses: Vec<IpAddr>,
 }
 
 impl Destination {
-    pub fn new(service: &str, namespace: &str, config: Option<&kube::Config>) -> Result<Self, ConfigError> {
+    /// `None` if no Service follows the leader.
+    pub fn of(settings: &Settings, config: Option<&kube::Config>) -> Result<Option<Self>, ConfigError> {
+        let (Some(service), namespace) = (&settings.service, settings.namespace.as_str()) else {
+            return Ok(None);
+        };
         if !is_service_name(service) {
             return Err(ConfigError(Invalid::ServiceName(service.to_owned())));
         }
         // A pod of our name in another namespace is somebody else.
         let at_home = config.filter(|config| pod::own_namespace(config).is_none_or(|own| own == namespace));
-        Ok(Self {
+        Ok(Some(Self {
             service: service.to_owned(),
             pod: at_home.and_then(|config| pod::own_name(Some(config))).filter(|pod| is_domain(pod)),
             addresses: pod_addresses()?,
-        })
+        }))
     }
 }
 
@@ -56,29 +62,28 @@ pub(super) struct Route {
     pub destination: Destination,
     pub api: LeaseApi,
     pub lease: Arc<Lease>,
-    pub clock: Clock,
-    pub timings: Timings,
+    pub candidate: Arc<Candidate>,
 }
 
 impl Route {
     /// Ends with the election.
-    pub async fn keep(self, identity: Identity) {
-        let mut router = Router::new(Settings {
+    pub async fn keep(self) {
+        let mut router = Router::new(RouterSettings {
             service: self.destination.service.clone(),
             addresses: self.destination.addresses.clone(),
             has_pod: self.destination.pod.is_some(),
-            retry_period: self.timings.retry_period,
-            identity,
+            retry_period: self.candidate.settings.timings.retry_period,
+            identity: self.candidate.identity.clone(),
         });
         let mut snapshot = self.lease.snapshot.subscribe();
         let (mut patience, mut routed) = (Patience::new(), None);
         while snapshot.borrow_and_update().reason != Reason::Stopped {
-            let standing = self.standing();
-            let known = standing.term.map(|term| (term.token, term.stage));
-            let next = router.next(self.clock.instant(), &standing);
-            let reached = router.reached(&standing);
+            let outlook = self.outlook();
+            let known = outlook.term.map(|term| (term.token, term.stage));
+            let next = router.next(self.candidate.commons.clock.instant(), &outlook);
+            let reached = router.reached(&outlook);
             if std::mem::replace(&mut routed, reached) != reached {
-                self.lease.tell(Input::Routed(reached.is_some()));
+                self.lease.inbox.tell(Input::Routed(reached.is_some()));
             }
             tokio::select! {
                 biased;
@@ -101,7 +106,8 @@ impl Route {
             Next::Wait(until) => {
                 let expires_in =
                     super::Status::of(&snapshot.borrow()).expires_in().filter(|it| !it.is_zero());
-                let pause = self.clock.until(until).min(expires_in.unwrap_or(Duration::MAX));
+                let pause =
+                    self.candidate.commons.clock.until(until).min(expires_in.unwrap_or(Duration::MAX));
                 tokio::select! {
                     _ = snapshot.changed() => {}
                     () = sleep(pause) => {}
@@ -109,7 +115,7 @@ impl Route {
             }
             Next::Send(call) => {
                 let answer = self.call(call.clone(), patience).await.unwrap_or_else(Answer::Failed);
-                router.on_answer(self.clock.instant(), &self.standing(), call, answer);
+                router.on_answer(self.candidate.commons.clock.instant(), &self.outlook(), call, answer);
             }
         }
     }
@@ -119,9 +125,9 @@ impl Route {
         let (service, pod, attempt) = (service.clone(), pod.clone().unwrap_or_default(), call.attempt());
         let calling = async move { timeout(LONGEST_CALL, api.route(&service, &pod, &call)).await.ok() };
         let calling = match attempt {
-            Attempt::Read(_) => calling.left_future(),
+            CallKind::Read(_) => calling.left_future(),
             // To hang up would undo a write that is only slow, and one that lands late does no harm.
-            Attempt::Write(_) => tokio::spawn(calling).map(|joined| joined.ok().flatten()).right_future(),
+            CallKind::Write(_) => tokio::spawn(calling).map(|joined| joined.ok().flatten()).right_future(),
         };
         let patience = patience.entry(attempt).or_insert(USUAL_PATIENCE);
         let (sent, limit) = (tokio::time::Instant::now(), *patience);
@@ -131,22 +137,20 @@ impl Route {
             .unwrap_or_else(|| Err(Failure::new(Reason::ApiError, &format!("no answer within {limit:.0?}"))))
     }
 
-    fn standing(&self) -> Standing {
+    fn outlook(&self) -> Outlook {
         let snapshot = self.lease.snapshot.borrow().clone();
-        let term = snapshot.term().filter(|term| term.is_valid()).map(|term| {
-            let valid_until = self.clock.instant() + term.time_left();
-            let renewed = Instant(valid_until.0.saturating_sub(self.timings.validity()));
-            Lead { token: term.token, stage: stage_of(term), renewed }
-        });
+        let term = snapshot.term().filter(|term| term.is_valid());
+        let term =
+            term.map(|term| Lead { token: term.token, stage: term.read(stage_of), renewed: term.renewed() });
         let has_expired = snapshot.expiry.is_none_or(|expiry| expiry <= tokio::time::Instant::now());
-        Standing { expired: snapshot.version.filter(|_| has_expired), holder: snapshot.holder, term }
+        Outlook { expired: snapshot.version.filter(|_| has_expired), holder: snapshot.holder, term }
     }
 
     fn log(&self, news: News) {
         let Destination { service, pod, .. } = &self.destination;
         let trouble =
             |why: String| Entry::Warning(Reason::ServiceTrouble, format!("the Service {service}: {why}"));
-        self.lease.telemetry.record(match news {
+        self.candidate.commons.telemetry.record(match news {
             News::Routed(_, address) => {
                 Entry::Note(Reason::ServiceRouted, format!("the Service {service} now reaches {address}"))
             }
@@ -156,7 +160,7 @@ impl Route {
             ),
             News::Flawed(flaw) => trouble(flaw.to_string()),
             News::Rivalled(rivals) => trouble(rivals.to_string()),
-            News::Failed(Attempt::Read(Object::Rivals), Failure { reason: Reason::Forbidden, .. }) => trouble(
+            News::Failed(CallKind::Read(Object::Rivals), Failure { reason: Reason::Forbidden, .. }) => trouble(
                 "cannot tell whether other EndpointSlices send its traffic to standbys: grant `list` on endpointslices"
                     .into(),
             ),
@@ -166,16 +170,16 @@ impl Route {
             )),
             News::Failed(attempt, failure) => {
                 let what = match attempt {
-                    Attempt::Read(Object::Service) => "read it".into(),
-                    Attempt::Read(Object::Pod) => {
+                    CallKind::Read(Object::Service) => "read it".into(),
+                    CallKind::Read(Object::Pod) => {
                         format!("read the pod {}", pod.as_deref().unwrap_or_default())
                     }
-                    Attempt::Read(Object::Rivals) => "list its EndpointSlices".into(),
-                    Attempt::Read(Object::Lease) => "read the Lease".into(),
-                    Attempt::Read(Object::Slice(it)) => {
+                    CallKind::Read(Object::Rivals) => "list its EndpointSlices".into(),
+                    CallKind::Read(Object::Lease) => "read the Lease".into(),
+                    CallKind::Read(Object::Slice(it)) => {
                         format!("read the EndpointSlice {}", it.slice_of(service))
                     }
-                    Attempt::Write(it) => format!("write the EndpointSlice {}", it.slice_of(service)),
+                    CallKind::Write(it) => format!("write the EndpointSlice {}", it.slice_of(service)),
                 };
                 let remedy = match failure.reason {
                     Reason::Forbidden => "`kube-handover check --service` prints the Role",
@@ -187,33 +191,29 @@ impl Route {
     }
 }
 
-fn stage_of(term: &TermState) -> Stage {
-    match *term.ready.borrow() {
-        _ if term.stopping.is_cancelled() => Stage::Draining,
-        Some(true) => Stage::Serving,
-        Some(false) => Stage::Unready,
-        None if term.healthy.is_cancelled() => Stage::Serving,
-        None => Stage::Starting,
+fn stage_of(progress: &Progress) -> Serviceability {
+    match progress.ready {
+        _ if progress.phase() >= TermPhase::Draining => Serviceability::Draining,
+        Some(true) => Serviceability::Serving,
+        Some(false) => Serviceability::Unready,
+        None if progress.has_worked() => Serviceability::Serving,
+        None => Serviceability::Starting,
     }
 }
 
 /// Resolves once a term serves or is unready, and that is not what is `known`.
-async fn route_changes(mut snapshot: watch::Receiver<Snapshot>, known: Option<(Version, Stage)>) {
+async fn route_changes(mut snapshot: watch::Receiver<Snapshot>, known: Option<(Version, Serviceability)>) {
     loop {
         let term = snapshot.borrow_and_update().term().cloned();
         let changes = async {
             let Some(term) = term else { return pending().await };
-            let mut ready = term.ready.subscribe();
-            loop {
-                let (was_healthy, stage) = (term.healthy.is_cancelled(), stage_of(&term));
-                let is_news = known != Some((term.token, stage));
-                if is_news && matches!(stage, Stage::Serving | Stage::Unready) && term.is_valid() {
-                    return;
-                }
-                tokio::select! {
-                    _ = ready.changed() => {}
-                    () = term.healthy.cancelled(), if !was_healthy => {}
-                }
+            let is_news = |stage| {
+                matches!(stage, Serviceability::Serving | Serviceability::Unready)
+                    && known != Some((term.token, stage))
+            };
+            term.until(|progress| is_news(stage_of(progress))).await;
+            if !term.is_valid() {
+                pending().await
             }
         };
         tokio::select! {

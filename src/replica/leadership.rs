@@ -4,13 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::Replica;
 use crate::{
     FenceLayer, Reason, Stats, Status, Term,
     lease::{Lease, Snapshot},
     proto::Input,
+    term::Progress,
 };
 
 /// A handle on an election, for reading its state and for taking [`Term`]s. It does not hold back a release.
@@ -45,16 +45,11 @@ impl Leadership {
 
     /// What has been counted and timed so far.
     pub fn stats(&self) -> Stats {
-        let mut stats = self.lease.telemetry.stats().clone();
+        let mut stats = self.replica.commons.telemetry.stats().clone();
         stats.time_to_deadline = self.lease.term().map(|term| term.time_left());
         let working = self.lease.term().filter(|term| term.is_valid()).zip(stats.continuity.working_since);
         stats.working_for = working.map(|(term, since)| term.clock().instant().since(since));
         stats
-    }
-
-    /// Whether this candidate leads now. To act on the answer, take a [`Term`] instead.
-    pub fn is_leader(&self) -> bool {
-        self.status().is_leader()
     }
 
     /// Waits until the reason, the holder or the term differs from when this handle last asked.
@@ -74,22 +69,22 @@ impl Leadership {
 
     /// A guard on the current term, if there is one that is not ending. The check and the guard are one step.
     pub fn try_term(&self) -> Option<Term> {
-        self.lease.term()?.enter().map(Term::new)
+        self.lease.term()?.enter()
     }
 
     /// Waits for a term that is not ending, and takes a guard on it. Returns `None` once the election is ending.
     pub async fn term(&self) -> Option<Term> {
         let mut changes = self.lease.snapshot.subscribe();
-        while !self.replica.shutdown.begun.is_cancelled() {
-            let opened = changes.borrow_and_update().term().map(|term| term.opened.clone());
-            let closed = opened.filter(|opened| !opened.is_cancelled());
+        while !self.replica.commons.shutdown.begun.is_cancelled() {
+            let preparing =
+                changes.borrow_and_update().term().filter(|term| !term.read(Progress::has_opened)).cloned();
             if let Some(term) = self.try_term() {
                 return Some(term);
             }
             tokio::select! {
-                () = self.replica.shutdown.begun.cancelled() => {}
+                () = self.replica.commons.shutdown.begun.cancelled() => {}
                 _ = changes.changed() => {}
-                Some(()) = OptionFuture::from(closed.map(CancellationToken::cancelled_owned)) => {}
+                Some(()) = OptionFuture::from(preparing.map(|term| term.until(Progress::has_opened))) => {}
             }
         }
         None
@@ -114,17 +109,13 @@ impl Leadership {
     /// }
     /// ```
     pub async fn term_for(&self, expected: Duration) -> Option<Term> {
-        match self.try_term_for(expected) {
+        let current = self.lease.term();
+        match current.as_ref().and_then(|term| term.enter_for(Some(expected))) {
             // It would wait for the next term while it holds this one.
-            None if self.lease.term().is_some_and(|term| term.is_callers()) => None,
+            None if current.is_some_and(|term| term.is_callers()) => None,
             None => self.term().await,
             term => term,
         }
-    }
-
-    /// As [`term_for`](Self::term_for), without waiting.
-    pub fn try_term_for(&self, expected: Duration) -> Option<Term> {
-        self.lease.term()?.enter_for(Some(expected)).map(Term::new)
     }
 
     /// A client for the life of the process, from the election's configuration, that writes only during a term.
@@ -137,28 +128,28 @@ impl Leadership {
     /// # Panics
     /// Outside a tokio runtime, as any kube client does.
     pub fn client(&self) -> kube::Client {
-        self.fence().client(&self.lease.upstream)
+        self.fence().client(&self.replica.commons.upstream)
     }
 
     /// The fence of [`client`](Self::client), for a client with layers of its own, or of an older kube.
     pub fn fence(&self) -> FenceLayer {
-        let lease = self.lease.clone();
-        FenceLayer::new(lease.telemetry.clone(), move || {
-            let current = Term::current().map(|term| term.state().clone());
+        let Self { replica, lease, .. } = self.clone();
+        FenceLayer::new(replica.commons.telemetry.clone(), move || {
+            let (current, me) = (Term::current().map(|term| term.state().clone()), replica.candidate.get()?);
             // The work of one election can use the client of another.
-            let own = current.filter(|term| Arc::ptr_eq(&term.supervisor.upstream, &lease.upstream));
-            own.or_else(|| lease.term().filter(|term| term.opened.is_cancelled()))
+            let own = current.filter(|term| term.candidate.identity == me.identity);
+            own.or_else(|| lease.term().filter(|term| term.read(Progress::has_opened)))
         })
     }
 
     /// Resolves when the election begins to end: on a signal, or because its work has returned.
     pub fn terminating(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
-        self.replica.shutdown.begun.clone().cancelled_owned()
+        self.replica.commons.shutdown.begun.clone().cancelled_owned()
     }
 
     /// Ends the current term, if there is one, and stays out long enough for another candidate to win.
     pub fn step_down(&self) {
-        self.lease.tell(Input::End(Reason::StepDown));
+        self.lease.inbox.tell(Input::End(Reason::StepDown));
     }
 }
 

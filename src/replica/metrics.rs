@@ -56,7 +56,7 @@ impl fmt::Display for Metrics {
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let readings: Vec<_> = self.elections.iter().map(|(_, of)| (of.status(), of.stats())).collect();
-        for Family { name, help, kind, read } in FAMILIES {
+        for MetricFamily { name, help, kind, read } in FAMILIES {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             for ((lease, _), (status, stats)) in self.elections.iter().zip(&readings) {
                 for (label, value) in read(status, stats) {
@@ -68,12 +68,11 @@ impl Collector for Metrics {
         for CandidateFamily { name, help, kind, read } in CANDIDATE_FAMILIES {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             for ((lease, of), (_, stats)) in self.elections.iter().zip(&readings) {
-                if let Some(((namespace, identity), value)) = of.lease.telemetry.candidate().zip(read(stats))
-                {
+                if let Some((candidate, value)) = of.replica.candidate.get().zip(read(stats)) {
                     let labels = [
                         ("name", lease.as_str()),
-                        ("lease_namespace", namespace),
-                        ("identity", identity.as_str()),
+                        ("lease_namespace", candidate.settings.namespace.as_str()),
+                        ("identity", candidate.identity.as_str()),
                     ];
                     value.encode(family.encode_family(&labels)?)?;
                 }
@@ -83,7 +82,7 @@ impl Collector for Metrics {
     }
 }
 
-struct Family {
+struct MetricFamily {
     name: &'static str,
     help: &'static str,
     kind: MetricType,
@@ -112,38 +111,38 @@ enum Value<'a> {
     Times(&'a Durations),
 }
 
-const FAMILIES: [Family; 15] = [
-    Family {
+const FAMILIES: [MetricFamily; 15] = [
+    MetricFamily {
         name: "leader_election_master_status",
         help: "1 on the leader, 0 on a standby.",
         kind: MetricType::Gauge,
         read: |status, _| vec![(None, Value::Flag(status.is_leader()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_state",
         help: "1 for what the candidate is doing, or waiting for.",
         kind: MetricType::Gauge,
         read: |status, _| vec![(Some(("reason", status.reason().as_str())), Value::Flag(true))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_time_to_deadline_seconds",
         help: "How long the term lasts without another renewal. 0 on a standby.",
         kind: MetricType::Gauge,
         read: |_, stats| vec![(None, Value::Time(stats.time_to_deadline().unwrap_or_default()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_gap_seconds",
         help: "From seeing the Lease free to holding it.",
         kind: MetricType::Histogram,
         read: |_, stats| vec![(None, Value::Times(stats.gaps()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_drain_seconds",
         help: "From the request to stop to the end of the hooks before the release.",
         kind: MetricType::Histogram,
         read: |_, stats| vec![(None, Value::Times(stats.drains()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_hook_seconds",
         help: "The runs of each hook.",
         kind: MetricType::Histogram,
@@ -151,55 +150,55 @@ const FAMILIES: [Family; 15] = [
             stats.hooks().map(|(hook, runs)| (Some(("hook", hook)), Value::Times(runs))).collect()
         },
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_renewal_seconds",
         help: "How long successful renewals took.",
         kind: MetricType::Histogram,
         read: |_, stats| vec![(None, Value::Times(stats.renewals()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_renewal_margin_seconds",
         help: "The time left to the deadline when a renewal succeeded.",
         kind: MetricType::Histogram,
         read: |_, stats| vec![(None, Value::Times(stats.renewal_margins()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_renewals_failed",
         help: "Renewals that failed.",
         kind: MetricType::Counter,
         read: |_, stats| vec![(None, Value::Count(stats.failed_renewals()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_terms_ended",
         help: "Terms that have ended, by reason.",
         kind: MetricType::Counter,
         read: |_, stats| by_reason(stats.ended_terms()),
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_problems",
         help: "Trouble that was reported in the log, by reason.",
         kind: MetricType::Counter,
         read: |_, stats| by_reason(stats.problems()),
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_writes",
         help: "Writes sent through a fenced client, retries included.",
         kind: MetricType::Counter,
         read: |_, stats| vec![(None, Value::Count(stats.writes()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_writes_refused",
         help: "Writes that the fence refused, because they were outside a term.",
         kind: MetricType::Counter,
         read: |_, stats| vec![(None, Value::Count(stats.refused_writes()))],
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_reconciles",
         help: "Reconciles that have ended, by warm controller.",
         kind: MetricType::Counter,
         read: |_, stats| by_controller(stats, |(ended, _)| ended),
     },
-    Family {
+    MetricFamily {
         name: "kube_handover_reconciles_failed",
         help: "Reconciles that have returned an error, by warm controller.",
         kind: MetricType::Counter,

@@ -1,4 +1,4 @@
-//! One replica: what all its Leases share. That is its name, signals, checks, probes and the preStop socket.
+//! One replica: its Leases, and what it has only once. That is its signals, checks, probes and metrics.
 
 mod leadership;
 #[cfg(feature = "metrics")]
@@ -9,16 +9,36 @@ pub(crate) mod probes;
 pub(crate) mod signals;
 mod start;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use self::leadership::Leadership;
 use self::probes::Checklist;
 pub(crate) use self::start::ReplicaBuilder;
-use crate::{lease::Lease, runtime::Shutdown};
+use crate::{
+    Error, Reason,
+    candidate::{Candidate, Commons},
+    lease::{Lease, LeaseEnd},
+};
 
-#[derive(Default)]
 pub(crate) struct Replica {
-    pub shutdown: Arc<Shutdown>,
+    pub commons: Arc<Commons>,
     pub checklist: Checklist,
+    /// Set when the election starts.
+    candidate: OnceLock<Arc<Candidate>>,
     leases: Mutex<Vec<Arc<Lease>>>,
+}
+
+impl Replica {
+    /// A replica that goes on without one of its Leases would look healthy, and leave work undone.
+    fn on_lease_end(&self, end: LeaseEnd) {
+        let shutdown = &self.commons.shutdown;
+        match end {
+            LeaseEnd::GaveUp => shutdown.begin(Reason::GaveUp),
+            LeaseEnd::LastTermOver(reason) => shutdown.fail(Error::LastTerm(reason)),
+            LeaseEnd::DriverDied => {
+                shutdown.ended_with(&Error::ElectorDied);
+                shutdown.begin(Reason::Shutdown);
+            }
+        }
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use crate::{Reason, runtime::Shutdown};
+use crate::{Reason, candidate::Commons};
 
 /// An init process and the runtime can each deliver the same SIGTERM. A second Ctrl-C is always meant.
 pub const SAME_SIGTERM_WITHIN: Duration = Duration::from_secs(1);
 
 /// Installs the handlers at once, on the current runtime, and returns what acts on them.
-pub(super) fn listen(shutdown: Arc<Shutdown>) -> io::Result<impl Future<Output = ()>> {
+pub(super) fn listen(commons: Arc<Commons>) -> io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let (mut terminate, mut interrupt) = {
         use tokio::signal::unix::{SignalKind, signal};
@@ -23,10 +23,10 @@ pub(super) fn listen(shutdown: Arc<Shutdown>) -> io::Result<impl Future<Output =
             _ = interrupt.recv() => Duration::ZERO,
         };
         let first = std::time::Instant::now();
-        shutdown.begin(Reason::Shutdown);
+        commons.shutdown.begin(Reason::Shutdown);
         while tokio::select! { _ = terminate.recv() => first.elapsed() < repeats, _ = interrupt.recv() => false }
         {
         }
-        shutdown.force();
+        commons.shutdown.force();
     })
 }

@@ -1,6 +1,6 @@
-//! A replica's settings, starting it with its Leases, and waiting for their end.
+//! Putting a replica together, starting it with its Leases, and waiting for their end.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio::{runtime::Handle, task::JoinHandle};
@@ -9,112 +9,120 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Leadership, Replica, probes::CheckId, signals};
 use crate::{
     Check, ConfigError, Error, Reason,
-    lease::{Backend, LeaseBuilder},
-    names::{check_text, unique_identity},
+    candidate::{Backend, Candidate, Commons, Settings},
+    lease::{Destination, Seat},
+    names::{LeaseName, unique_identity},
+    proto::Timings,
     runtime::{Shutdown, Thread, crash},
     sync::lock,
     telemetry::Telemetry,
 };
 
+/// A disabled election has no rival, and its term must survive a breakpoint.
+const UNOPPOSED_DEADLINE: Duration = Duration::from_secs(365 * 24 * 3600);
+
 pub(crate) struct ReplicaBuilder {
-    pub identity: Option<String>,
     pub shutdown_on: Option<BoxFuture<'static, ()>>,
     pub force_on: Option<BoxFuture<'static, ()>>,
-    pub crash_takeover: bool,
-    pub enabled: bool,
-    pub replica: Arc<Replica>,
-    backend: Backend,
+    replica: ShutDownOnDrop,
+    seats: Vec<Seat>,
     checks: Vec<(CheckId, Check)>,
 }
 
 /// A replica under way. Dropping it shuts it down in the background.
 pub(crate) struct Running {
-    shutdown: Arc<Shutdown>,
+    replica: ShutDownOnDrop,
     drivers: Vec<JoinHandle<Result<(), Error>>>,
     _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
+struct ShutDownOnDrop(Arc<Replica>);
+
+impl Drop for ShutDownOnDrop {
+    fn drop(&mut self) {
+        self.0.commons.shutdown.begin(Reason::Shutdown);
+    }
+}
+
 impl ReplicaBuilder {
     pub fn new(backend: Backend) -> Self {
-        Self {
-            identity: None,
-            shutdown_on: None,
-            force_on: None,
-            crash_takeover: false,
-            enabled: true,
-            replica: Arc::default(),
-            backend,
-            checks: Vec::new(),
-        }
+        let (checklist, candidate, leases) = Default::default();
+        let replica = ShutDownOnDrop(Arc::new(Replica {
+            commons: Commons::new(backend),
+            checklist,
+            candidate,
+            leases,
+        }));
+        Self { shutdown_on: None, force_on: None, replica, seats: Vec::new(), checks: Vec::new() }
     }
 
-    pub fn add_lease(&self, namespace: String, name: String) -> LeaseBuilder {
-        let builder = LeaseBuilder::new(namespace, name, &self.backend, self.replica.shutdown.clone());
-        lock(&self.replica.leases).push(builder.lease().clone());
-        builder
+    pub fn add_lease(&mut self, name: &str) -> Leadership {
+        let seat = Seat::new(name);
+        lock(&self.replica.0.leases).push(seat.lease.clone());
+        let leadership = Leadership::new(self.replica.0.clone(), seat.lease.clone());
+        self.seats.push(seat);
+        leadership
     }
 
     pub fn add_check(&mut self, check: Check) {
-        self.checks.push((self.replica.checklist.add(&check), check));
+        self.checks.push((self.replica.0.checklist.add(&check), check));
     }
 
-    pub fn leadership(&self, of: &LeaseBuilder) -> Leadership {
-        Leadership::new(self.replica.clone(), of.lease().clone())
+    pub fn validate(&self, settings: &Settings) -> Result<LeaseName, ConfigError> {
+        let name = settings.validate()?;
+        Destination::of(settings, None)?;
+        self.checks.iter().try_for_each(|(_, check)| check.validate())?;
+        Ok(name)
     }
 
-    pub fn validate(&self) -> Result<(), ConfigError> {
-        self.identity.iter().try_for_each(|name| check_text("identity", name))?;
-        self.checks.iter().try_for_each(|(_, check)| check.validate())
-    }
-
-    /// What concerns the whole replica is logged with its first Lease.
-    pub async fn start(mut self, leases: Vec<LeaseBuilder>) -> Result<Running, Error> {
-        let names = leases.iter().map(LeaseBuilder::validate).collect::<Result<Vec<_>, _>>()?;
-        self.validate()?;
+    pub async fn start(mut self, mut settings: Settings) -> Result<Running, Error> {
+        let (name, replica) = (self.validate(&settings)?, self.replica.0.clone());
+        let (commons, telemetry) = (replica.commons.clone(), &replica.commons.telemetry);
+        if !settings.enabled {
+            let timings = &mut settings.timings;
+            (timings.lease_duration, timings.renew_deadline) = (UNOPPOSED_DEADLINE * 2, UNOPPOSED_DEADLINE);
+            timings.retry_period = Timings::default().retry_period;
+        }
         let identity =
-            unique_identity(self.identity.as_deref(), self.backend.config()).map_err(Error::Start)?;
-        for (builder, name) in leases.iter().zip(&names) {
-            builder.lease().telemetry.start(name, identity.clone());
-        }
-        let telemetry = leases.first().map(|first| first.lease().telemetry.clone()).unwrap_or_default();
-        if !self.enabled {
-            self.backend = Backend::Disabled;
-        }
-        let _tasks = self.start_tasks(&telemetry).map_err(Error::Start)?;
-        let mut running = Running { shutdown: self.replica.shutdown.clone(), drivers: Vec::new(), _tasks };
+            unique_identity(settings.identity.as_deref(), commons.config()).map_err(Error::Start)?;
+        telemetry.start(&name, identity.clone());
+        let _tasks = self.start_tasks().map_err(Error::Start)?;
         let off = |error| telemetry.warn(Reason::ProofUnavailable, format!("crash takeover is off: {error}"));
-        let role = leases.first().map(|first| first.role).unwrap_or_default();
         let proof =
-            self.crash_takeover.then(|| crash::own_proof(role)).and_then(|proof| proof.map_err(off).ok());
-        for (builder, _name) in leases.into_iter().zip(names) {
-            #[cfg(target_os = "linux")]
-            if let Err(error) = super::prestop::register(_name, builder.lease()) {
-                telemetry.warn(Reason::PreStopUnavailable, format!("cannot listen for prestop: {error}"));
-            }
-            let ready = self.replica.checklist.may_stand();
+            settings.crash_takeover.then(|| crash::own_proof(settings.role).map_err(off).ok()).flatten();
+        let candidate = replica.candidate.get_or_init(|| Arc::new(Candidate { commons, settings, identity }));
+        #[cfg(target_os = "linux")]
+        if let Err(error) = super::prestop::register(&replica) {
+            telemetry.warn(Reason::PreStopUnavailable, format!("cannot listen for prestop: {error}"));
+        }
+        let mut running = Running { replica: self.replica, drivers: Vec::new(), _tasks };
+        for seat in self.seats {
+            let (may_stand, replica) = (replica.checklist.may_stand(), replica.clone());
+            let report_end = move |end| replica.on_lease_end(end);
             running
                 .drivers
-                .extend(builder.start(self.backend.clone(), identity.clone(), proof.clone(), ready).await?);
+                .extend(seat.start(candidate.clone(), proof.clone(), may_stand, report_end).await?);
         }
         Ok(running)
     }
 
-    fn start_tasks(&mut self, telemetry: &Telemetry) -> io::Result<Vec<AbortOnDropHandle<()>>> {
-        let (mut tasks, shutdown) = (Vec::new(), &self.replica.shutdown);
+    fn start_tasks(&mut self) -> io::Result<Vec<AbortOnDropHandle<()>>> {
+        let (mut tasks, replica) = (Vec::new(), &self.replica.0);
+        let commons = &replica.commons;
         tasks.extend(match self.shutdown_on.take() {
-            Some(trigger) => once_resolved(trigger, shutdown, |shutdown| shutdown.begin(Reason::Shutdown)),
+            Some(trigger) => once_resolved(trigger, commons, |shutdown| shutdown.begin(Reason::Shutdown)),
             None => {
                 let elector = Thread::Elector.runtime()?;
                 let _inside = elector.enter();
-                Some(AbortOnDropHandle::new(tokio::spawn(signals::listen(shutdown.clone())?)))
+                Some(AbortOnDropHandle::new(tokio::spawn(signals::listen(commons.clone())?)))
             }
         });
         tasks.extend(
-            self.force_on.take().and_then(|trigger| once_resolved(trigger, shutdown, Shutdown::force)),
+            self.force_on.take().and_then(|trigger| once_resolved(trigger, commons, Shutdown::force)),
         );
         for (id, check) in self.checks.drain(..) {
-            let repeating = self.replica.clone().repeat(id, check, telemetry.clone(), Handle::current());
-            tasks.push(AbortOnDropHandle::new(self.backend.runtime(Thread::Probes)?.spawn(repeating)));
+            let repeating = replica.clone().repeat(id, check, Handle::current());
+            tasks.push(AbortOnDropHandle::new(commons.runtime(Thread::Probes)?.spawn(repeating)));
         }
         Ok(tasks)
     }
@@ -123,11 +131,11 @@ impl ReplicaBuilder {
 /// Acts at once if `trigger` has resolved already, so that such an election never acquires.
 fn once_resolved(
     trigger: BoxFuture<'static, ()>,
-    shutdown: &Arc<Shutdown>,
+    commons: &Arc<Commons>,
     act: fn(&Shutdown),
 ) -> Option<AbortOnDropHandle<()>> {
-    let shutdown = shutdown.clone();
-    let mut acting = trigger.map(move |()| act(&shutdown));
+    let commons = commons.clone();
+    let mut acting = trigger.map(move |()| act(&commons.shutdown));
     (&mut acting).now_or_never().is_none().then(|| AbortOnDropHandle::new(tokio::spawn(acting)))
 }
 
@@ -139,20 +147,12 @@ impl Running {
             result = result.and(driver.await.unwrap_or(Err(Error::ElectorDied)));
         }
         Telemetry::flush().await;
-        self.shutdown.take_error().map_or(result, Err)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.shutdown.begin(Reason::Shutdown);
+        self.replica.0.commons.shutdown.take_error().map_or(result, Err)
     }
 }
 
 #[cfg(all(test, feature = "testing"))]
 mod tests {
-    use std::time::Duration;
-
     use tokio_util::sync::CancellationToken;
 
     use super::*;
@@ -167,11 +167,10 @@ mod tests {
         let check = Check::new("volume", move || volume.clone().cancelled_owned().map(Ok));
         replica.add_check(check.gates_election(true));
         replica.shutdown_on = Some(stop.clone().cancelled_owned().boxed());
-        let leases = ["a", "b"].map(|name| replica.add_lease("default".into(), name.into()));
-        let [a, b] = leases.each_ref().map(|lease| replica.leadership(lease));
-        let probes = Probes::new(replica.replica.clone());
+        let [a, b] = ["a", "b"].map(|name| replica.add_lease(name));
+        let probes = Probes::new(a.replica.clone());
         let leader = || probes.respond(&http::Method::GET, "/leader").status().as_u16();
-        let running = replica.start(leases.into()).await.unwrap();
+        let running = replica.start(Settings::new("default".into(), "a".into())).await.unwrap();
 
         tokio::time::sleep(Duration::from_secs(60)).await;
         assert_eq!([a.status().reason(), b.status().reason()], [Reason::NotReady; 2]);

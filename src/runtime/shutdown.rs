@@ -1,4 +1,4 @@
-//! The end of a replica. Whatever runs under it can begin that, and all of its Leases follow.
+//! The end of a replica. A signal, its work or the end of one Lease can begin that, and all of its Leases follow.
 
 use std::sync::{Mutex, OnceLock};
 

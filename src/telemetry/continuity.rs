@@ -2,16 +2,7 @@
 
 use std::{mem, time::Duration};
 
-use crate::proto::{Identity, Instant, Now, Record, Tenure, Timestamp, Timings};
-
-/// What the candidate itself is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Duty {
-    Standby,
-    /// It has a valid term, whose work has not begun, or is starting.
-    Preparing,
-    Working,
-}
+use crate::proto::{Cause, Chronicle, Handover, Identity, Instant, Now, Record, Timestamp, Timings};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Figures {
@@ -25,39 +16,58 @@ pub(crate) struct Figures {
 /// A time without a leader is counted once, by the candidate whose work ends it. So the counts of replicas add up.
 pub(crate) struct Continuity {
     pub figures: Figures,
+    chronicle: Chronicle,
     me: Identity,
     /// Half of the time that a renewal has, from being due to the deadline.
     little_time: Duration,
     is_late: bool,
-    /// When we last had a sign of anybody's work, and how old it was by then.
+    /// When we last knew of anybody's work, ours included, and how long ago that work was by then.
     last_work: (Instant, Duration),
-    /// How long the last term took to stop, if its release says.
-    last_drain: Duration,
-    renewed: Option<Timestamp>,
-    /// As of the last record. The release of such a term is no sign of work either.
-    starting: bool,
-    unreleased: bool,
 }
 
 impl Continuity {
     pub fn new(me: Identity, timings: &Timings, now: Instant) -> Self {
         Self {
             figures: Figures::default(),
+            chronicle: Chronicle::default(),
             me,
             little_time: timings.validity().saturating_sub(timings.retry_period) / 2,
             is_late: false,
             last_work: (now, Duration::ZERO),
-            last_drain: Duration::ZERO,
-            renewed: None,
-            starting: false,
-            unreleased: false,
         }
     }
 
-    /// For how long no leader is known to have taken on every change. One that drains no longer does.
-    pub fn unattended(&self, now: Instant) -> Duration {
-        let (seen, age) = self.last_work;
-        now.since(seen).saturating_add(age).saturating_add(self.last_drain)
+    /// How the present term began. `None` for a Lease's first.
+    pub fn handover(&self) -> Option<&Handover> {
+        self.chronicle.handover()
+    }
+
+    /// Takes the machine's view of the Lease after each input.
+    pub fn on_record(&mut self, now: Now, record: Option<&Record>) {
+        let sign = self.chronicle.observe(now.instant, record);
+        let Some(record) = record else { return };
+        self.figures.transitions = Some(record.transitions().unsigned_abs());
+        // Our own record does not show the hooks before the work.
+        let Some(sign) = sign.filter(|_| record.holder() != Some(&self.me)) else { return };
+        // What came before our first look is known only by the clock of whoever wrote last.
+        if let Some(written) = sign.predates_us.as_ref().and_then(Timestamp::wall_time) {
+            let age = now.wall.0.saturating_sub(written.0).try_into().unwrap_or_default();
+            self.last_work = (now.instant, Duration::from_micros(age));
+        } else if sign.shows_work {
+            self.last_work = (now.instant, Duration::ZERO);
+        }
+    }
+
+    /// A term of ours begins. Returns for how long no leader is known to have taken on every change, which one that
+    /// drains no longer does.
+    pub fn on_begin(&mut self, now: Instant) -> Duration {
+        let handover = self.chronicle.handover();
+        let waited_out = |it: &Handover| {
+            matches!(it.cause, Cause::Expired | Cause::Cleared | Cause::Deleted)
+                && it.from.as_ref() != Some(&self.me)
+        };
+        self.figures.expiries += u64::from(handover.is_some_and(waited_out));
+        self.since_last_work(now).saturating_add(handover.and_then(|it| it.drain).unwrap_or_default())
     }
 
     /// Takes the time to the deadline, if there is a valid term.
@@ -66,53 +76,21 @@ impl Continuity {
         self.figures.late_renewals += u64::from(!mem::replace(&mut self.is_late, is_late) && is_late);
     }
 
-    pub fn on_state(&mut self, now: Now, record: Option<&Record>, duty: Duty) {
-        if let Some(record) = record {
-            if duty == Duty::Standby && record.holder() != Some(&self.me) {
-                self.on_record_of_another(now, record);
-            }
-            self.starting = is_starting(record);
-            self.renewed.clone_from(&record.spec.renewed);
-            self.figures.transitions = Some(record.transitions().unsigned_abs());
-        }
-        if duty != Duty::Standby {
-            self.figures.expiries += u64::from(mem::take(&mut self.unreleased));
-        }
-        if duty != Duty::Working {
-            self.figures.working_since = None;
-            return;
-        }
-        let (seen, age) = mem::replace(&mut self.last_work, (now.instant, Duration::ZERO));
+    /// The candidate has a valid term that has got past its hooks and its start.
+    pub fn on_working(&mut self, now: Instant) {
         if self.figures.working_since.is_none() {
-            self.figures.working_since = Some(now.instant);
-            self.figures.leaderless = self.figures.leaderless.saturating_add(now.instant.since(seen) + age);
+            self.figures.working_since = Some(now);
+            self.figures.leaderless = self.figures.leaderless.saturating_add(self.since_last_work(now));
         }
+        self.last_work = (now, Duration::ZERO);
     }
 
-    fn on_record_of_another(&mut self, now: Now, record: &Record) {
-        self.unreleased = matches!(record.tenure(), Tenure::Held(_) | Tenure::Cleared(_));
-        let drain = record.current_mark().and_then(|mark| mark.ending.as_ref()?.drain_millis);
-        self.last_drain = Duration::from_millis(drain.unwrap_or_default());
-        if self.figures.transitions.is_none() {
-            // What came before our first look is known only by the clock of whoever wrote last.
-            let written = record.spec.renewed.as_ref().and_then(Timestamp::wall_time);
-            let age = written.and_then(|written| now.wall.0.saturating_sub(written.0).try_into().ok());
-            self.last_work = (now.instant, age.map_or(Duration::ZERO, Duration::from_micros));
-        } else if record.spec.renewed != self.renewed && self.shows_work(record) {
-            self.last_work = (now.instant, Duration::ZERO);
-        }
+    pub fn on_not_working(&mut self) {
+        self.figures.working_since = None;
     }
 
-    /// Whether work went on until this was written. A release for a dead holder comes any time after its work.
-    fn shows_work(&self, record: &Record) -> bool {
-        match record.tenure() {
-            Tenure::Held(_) => !is_starting(record),
-            Tenure::Released(mark) => !self.starting && mark.is_none_or(|mark| mark.ended_well),
-            Tenure::Forced | Tenure::Cleared(_) => false,
-        }
+    fn since_last_work(&self, now: Instant) -> Duration {
+        let (seen, age) = self.last_work;
+        now.since(seen).saturating_add(age)
     }
-}
-
-fn is_starting(record: &Record) -> bool {
-    record.current_mark().is_some_and(|mark| mark.starting)
 }

@@ -1,4 +1,4 @@
-//! What happens on one Lease, on its way to the log and the counts.
+//! What happens in one replica, on its way to the log and the counts.
 //!
 //! A subscriber can block, on a full pipe for one. So entries are written by a thread of their own,
 //! and are dropped when it falls far behind.
@@ -20,10 +20,7 @@ use tokio::sync::oneshot;
 use tracing::Dispatch;
 
 pub use self::stats::{Durations, Stats};
-pub(crate) use self::{
-    continuity::{Continuity, Duty},
-    lines::describe_standing,
-};
+pub(crate) use self::{continuity::Continuity, lines::describe_standing};
 use crate::{
     Reason,
     names::LeaseName,
@@ -70,17 +67,17 @@ pub(crate) enum Entry {
     Finished,
 }
 
-/// Logs and counts for one Lease, and never blocks.
+/// Logs and counts for one replica, and never blocks.
 #[derive(Clone, Default)]
-pub(crate) struct Telemetry(Arc<Shared>);
+pub(crate) struct Telemetry(Arc<Ledger>);
 
 #[derive(Default)]
-struct Shared {
+struct Ledger {
     stats: Mutex<Stats>,
-    source: OnceLock<Source>,
+    origin: OnceLock<Origin>,
 }
 
-struct Source {
+struct Origin {
     lease: String,
     identity: Identity,
     /// The subscriber of whoever started the election.
@@ -109,13 +106,13 @@ impl Job {
             Self::Write(telemetry, entry) => (telemetry, entry),
             Self::Flush(done) => return drop(done),
         };
-        let source = telemetry.0.source.get();
-        let (lease, identity) = source.map_or(("", ""), |it| (&it.lease, it.identity.as_str()));
+        let origin = telemetry.0.origin.get();
+        let (lease, identity) = origin.map_or(("", ""), |it| (&it.lease, it.identity.as_str()));
         let write = || {
             lines::dropped(DROPPED.swap(0, Ordering::Relaxed));
             lines::write(lease, identity, entry);
         };
-        match source.map(|source| &source.dispatch).filter(|dispatch| !is_silent(dispatch)) {
+        match origin.map(|origin| &origin.dispatch).filter(|dispatch| !is_silent(dispatch)) {
             Some(dispatch) => tracing::dispatcher::with_default(dispatch, write),
             None => write(),
         }
@@ -126,14 +123,7 @@ impl Telemetry {
     /// From now on its lines name this Lease and candidate, and go to the caller's subscriber.
     pub fn start(&self, lease: &LeaseName, identity: Identity) {
         let dispatch = tracing::dispatcher::get_default(Dispatch::clone);
-        let _ = self.0.source.set(Source { lease: lease.to_string(), identity, dispatch });
-    }
-
-    /// The Lease's namespace and the candidate's identity, once the election has started.
-    #[cfg(feature = "metrics")]
-    pub fn candidate(&self) -> Option<(&str, &Identity)> {
-        let source = self.0.source.get()?;
-        Some((source.lease.split_once('/')?.0, &source.identity))
+        let _ = self.0.origin.set(Origin { lease: lease.to_string(), identity, dispatch });
     }
 
     pub fn record(&self, entry: Entry) {

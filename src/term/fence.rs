@@ -157,7 +157,7 @@ async fn write<Out>(
 ) -> Result<Response<Out>, BoxError> {
     let term = write.permit.term();
     let out_of_time = async {
-        term.forced.cancelled().await;
+        term.until(|progress| progress.forced).await;
         tokio::time::sleep(TIME_AFTER_FORCE).await;
         term.abandon();
     };

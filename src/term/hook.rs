@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::TermState;
 use crate::{
@@ -33,10 +33,8 @@ use crate::{
 pub struct Hook {
     pub(crate) name: Arc<str>,
     pub(crate) budget: Duration,
-    pub(crate) stage: Stage,
-    /// Until this is cancelled, the hook is as good as absent.
-    pub(crate) dormant_until: Option<CancellationToken>,
-    action: Action,
+    pub(crate) stage: HookStage,
+    action: HookBody,
 }
 
 /// What a hook is told about the term that is ending.
@@ -62,10 +60,10 @@ impl Ending {
     }
 }
 
-type Action = Arc<dyn Fn(&Arc<TermState>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+type HookBody = Arc<dyn Fn(&Arc<TermState>) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(crate) enum HookStage {
     BeforeWork,
     BeforeRelease,
     AfterRelease,
@@ -82,14 +80,14 @@ impl Hook {
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let action = Arc::new(move |state: &Arc<TermState>| {
-            let started = state.prepare().map(Term::new).map(|term| (action(term.clone()), term));
+            let started = state.enter_to_prepare().map(|term| (action(term.clone()), term));
             let running = async move {
                 let (work, term) = started?;
                 term.cancel_on_loss(work).await
             };
             running.map(|result| result.unwrap_or(Ok(()))).boxed()
         });
-        Self { name: name.into().into(), budget, stage: Stage::BeforeWork, dormant_until: None, action }
+        Self { name: name.into().into(), budget, stage: HookStage::BeforeWork, action }
     }
 
     /// A hook that counts as leader work: no successor starts until it has ended.
@@ -103,7 +101,7 @@ impl Hook {
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let action = Arc::new(move |state: &Arc<TermState>| action(Ending::of(state)).boxed());
-        Self { name: name.into().into(), budget, stage: Stage::BeforeRelease, dormant_until: None, action }
+        Self { name: name.into().into(), budget, stage: HookStage::BeforeRelease, action }
     }
 
     /// A hook that runs while the successor may be working already, and so adds nothing to the gap.
@@ -112,7 +110,7 @@ impl Hook {
         F: Fn(Ending) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        Self { stage: Stage::AfterRelease, ..Self::before_release(name, budget, action) }
+        Self { stage: HookStage::AfterRelease, ..Self::before_release(name, budget, action) }
     }
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
@@ -133,15 +131,11 @@ impl Hook {
     ) -> Result<(), HookError> {
         let started = tokio::time::Instant::now();
         let problem = match self.stage {
-            Stage::BeforeRelease if term.has_expired() => Some(HookProblem::TooLate),
+            HookStage::BeforeRelease if term.has_expired() => Some(HookProblem::TooLate),
             _ => self.attempt(term.clone(), cut_off).await,
         };
-        let during = if self.stage == Stage::BeforeWork { Reason::Leading } else { Reason::Draining };
-        term.supervisor.telemetry.record(Entry::Hook {
-            name: self.name.clone(),
-            took: started.elapsed(),
-            during,
-        });
+        let during = if self.stage == HookStage::BeforeWork { Reason::Leading } else { Reason::Draining };
+        term.telemetry().record(Entry::Hook { name: self.name.clone(), took: started.elapsed(), during });
         problem.map_or(Ok(()), |problem| Err(HookError { name: self.name.to_string(), problem }))
     }
 
@@ -162,7 +156,7 @@ impl Hook {
             }),
             None => {
                 task.abort();
-                if self.stage == Stage::BeforeRelease {
+                if self.stage == HookStage::BeforeRelease {
                     // An abort is only a request, and the release needs the fact.
                     let _ = task.await;
                 }

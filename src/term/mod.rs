@@ -1,10 +1,12 @@
 //! One term: the guard that its work holds, its hooks, its watchdog and its fence.
 
+mod course;
 mod fence;
 mod hook;
 mod last_resort;
+mod permit;
+mod progress;
 mod state;
-mod supervisor;
 mod watchdog;
 mod work;
 
@@ -15,8 +17,13 @@ pub use self::{
     hook::{Ending, Hook},
     work::WorkResult,
 };
-pub(crate) use self::{hook::Stage, last_resort::LastResort, state::TermState, supervisor::Supervisor};
-use self::{state::Permit, watchdog::Ticket};
+pub(crate) use self::{
+    hook::HookStage,
+    last_resort::LastResort,
+    progress::{Closure, Progress, TermPhase},
+    state::TermState,
+};
+use self::{permit::Permit, watchdog::Ticket};
 use crate::Reason;
 
 tokio::task_local! {
@@ -47,7 +54,7 @@ tokio::task_local! {
 pub struct Term(Arc<Permit>);
 
 impl Term {
-    pub(crate) fn new(permit: Permit) -> Self {
+    fn new(permit: Permit) -> Self {
         Self(Arc::new(permit))
     }
 
@@ -69,7 +76,7 @@ impl Term {
 
     /// This candidate's name on the Lease.
     pub fn identity(&self) -> &str {
-        self.state().supervisor.identity.as_str()
+        self.state().candidate.identity.as_str()
     }
 
     /// Whether the Lease is still ours. It stays so during a drain.
@@ -86,20 +93,20 @@ impl Term {
 
     /// Resolves when the work should finish what it has begun, and return. It does not hold the term.
     pub fn stopping(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
-        self.state().stopping.clone().cancelled_owned()
+        self.state().reaches(TermPhase::Draining)
     }
 
     /// Resolves if the term is lost: the Lease was taken or not renewed, and the work has to stop where it is.
     ///
     /// It never resolves for a term that ends in a release. [`stopping`](Self::stopping) resolves for every term.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
-        self.state().lost.clone().cancelled_owned()
+        self.state().until(|progress| progress.lost)
     }
 
     /// Resolves when the time to stop has run out: at the drain timeout, on a second signal, or shortly
     /// before a lost Lease can be taken. Work that goes on after this ends the process.
     pub fn forced(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
-        self.state().forced.clone().cancelled_owned()
+        self.state().until(|progress| progress.forced)
     }
 
     /// Runs `work` inside this term. It is dropped, and the result is `None`, if the term is lost or forced.
@@ -107,8 +114,11 @@ impl Term {
     /// The clock is checked before every poll, so the work does not go on after a pause. Its writes through
     /// [`Leadership::client`](crate::Leadership::client) belong to this term.
     pub async fn cancel_on_loss<F: Future>(&self, work: F) -> Option<F::Output> {
-        // Each layer around it would hold a copy, and the work can be large enough to overflow the stack so.
-        let work = Box::pin(work);
+        self.run_boxed(Box::pin(work)).await
+    }
+
+    /// Each future around `work` holds a copy of it, and a large one would overflow the stack. Hence the box.
+    async fn run_boxed<F: Future + Unpin>(&self, work: F) -> Option<F::Output> {
         let held = self.held()?;
         let _foreground = held.0.put_to_use();
         held.inside(work).await
@@ -121,13 +131,13 @@ impl Term {
     }
 
     fn held(&self) -> Option<Self> {
-        if self.0.holds() { Some(self.clone()) } else { self.state().enter_background().map(Self::new) }
+        if self.0.holds() { Some(self.clone()) } else { self.state().enter_background() }
     }
 
     async fn inside<F: Future>(&self, work: F) -> Option<F::Output> {
         tokio::select! {
             biased;
-            () = self.state().forced.cancelled() => None,
+            () = self.forced() => None,
             output = self.state().while_valid(CURRENT.scope(self.clone(), work)) => output,
         }
     }
@@ -147,7 +157,7 @@ impl Term {
             None => self.end_reason().is_none(),
         };
         let (term, work) = (begins.then(|| self.clone()), Box::pin(work));
-        async move { async { term?.cancel_on_loss(work).await }.await.unwrap_or(otherwise) }
+        async move { async { term?.run_boxed(work).await }.await.unwrap_or(otherwise) }
     }
 
     /// Makes this term the last of the election, for work that was written for a process that exits when it loses.
@@ -170,8 +180,8 @@ impl Term {
     /// Outside a tokio runtime, as any kube client does.
     pub fn client(&self) -> kube::Client {
         let build = || {
-            let (supervisor, term) = (&self.state().supervisor, Arc::downgrade(self.state()));
-            FenceLayer::new(supervisor.telemetry.clone(), move || term.upgrade()).client(&supervisor.upstream)
+            let (commons, term) = (&self.state().candidate.commons, Arc::downgrade(self.state()));
+            FenceLayer::new(commons.telemetry.clone(), move || term.upgrade()).client(&commons.upstream)
         };
         self.state().client.get_or_init(build).clone()
     }

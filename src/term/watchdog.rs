@@ -8,7 +8,7 @@ use std::{
 
 use tokio::runtime::Handle;
 
-use super::TermState;
+use super::{TermPhase, TermState};
 use crate::{
     Reason,
     proto::{Input, Instant},
@@ -30,9 +30,9 @@ pub(super) async fn watch(term: Arc<TermState>, limit: Duration, application: Ha
             tokio::time::sleep((limit - idle).min(limit / 4)).await;
         }
     };
-    if let Some(text) = term.drained.run_until_cancelled(stalled).await {
-        term.supervisor.telemetry.warn(Reason::WorkStalled, text);
-        term.supervisor.tell(Input::End(Reason::WorkStalled));
+    if let Some(text) = term.before(TermPhase::Drained, stalled).await {
+        term.telemetry().warn(Reason::WorkStalled, text);
+        term.inbox.tell(Input::End(Reason::WorkStalled));
     }
 }
 

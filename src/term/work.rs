@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use super::Term;
-use crate::{BoxError, Error, Reason};
+use crate::{BoxError, Error, Reason, error::with_causes, proto::Input, sync::lock};
 
 /// What leader work can return: `()`, or a `Result<(), E>`.
 pub trait WorkResult: sealed::Sealed {}
@@ -63,7 +63,7 @@ impl Term {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        let (term, task) = (self.state().enter_background().map(Self::new), Box::pin(task));
+        let (term, task) = (self.state().enter_background(), Box::pin(task));
         drop(self.0.put_to_use());
         let running = async move {
             let term = term?;
@@ -89,15 +89,15 @@ impl Term {
     }
 
     /// As [`cancel_on_loss`](Self::cancel_on_loss), and a panic is an error.
-    pub(crate) async fn catching<F: Future>(&self, work: F) -> Result<Option<F::Output>, Error> {
-        AssertUnwindSafe(self.cancel_on_loss(work)).catch_unwind().await.map_err(Error::of_panic)
+    pub(crate) async fn catching<F: Future + Unpin>(&self, work: F) -> Result<Option<F::Output>, Error> {
+        AssertUnwindSafe(self.run_boxed(work)).catch_unwind().await.map_err(Error::of_panic)
     }
 
     /// Runs the work of the whole term. If that returns unasked, the election ends.
-    pub(crate) async fn run_work(self, work: impl Future<Output: WorkResult>) {
+    pub(crate) async fn run_work(self, work: impl Future<Output: WorkResult> + Unpin) {
         match self.catching(work.map(sealed::Sealed::into_result)).await {
             Ok(Some(Ok(()))) if self.end_reason().is_none() => {
-                self.state().supervisor.shutdown.begin(Reason::WorkFinished);
+                self.state().candidate.commons.shutdown.begin(Reason::WorkFinished);
                 self.state().stop(Reason::WorkFinished);
             }
             Ok(None | Some(Ok(()))) => {}
@@ -110,12 +110,25 @@ impl Term {
     #[cfg(any(feature = "controller", feature = "unstable-internals"))]
     pub(crate) fn give_up(&self, reason: Reason, why: &str) {
         let state = self.state();
-        state.supervisor.telemetry.warn(reason, format!("{why}: ending the term"));
-        state.supervisor.tell(crate::proto::Input::End(reason));
+        state.telemetry().warn(reason, format!("{why}: ending the term"));
+        state.inbox.tell(Input::End(reason));
         state.stop(reason);
     }
 
+    /// Ends the term, and the election too unless the application has asked to stand again.
+    ///
+    /// It takes a `Term`, so that it is this term which ends and not the next.
     pub(crate) fn fail(self, error: Error) {
-        self.state().supervisor.clone().fail(self, error);
+        let state = self.state().clone();
+        state.telemetry().warn(Reason::WorkFailed, with_causes(&error).escape_debug());
+        let Some(report) = &state.candidate.settings.on_failure else {
+            state.candidate.commons.shutdown.fail(error);
+            return state.stop(Reason::WorkFailed);
+        };
+        state.inbox.tell(Input::End(Reason::WorkFailed));
+        // The driver will say the same in a moment. Until then, nothing new may enter.
+        state.stop(Reason::WorkFailed);
+        drop(self);
+        lock(report)(&error);
     }
 }

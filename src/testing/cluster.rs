@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Election,
-    lease::Backend,
+    candidate::Backend,
     proto::{Annotation, Record, Spec, StepDown, Timestamp, WallTime},
 };
 

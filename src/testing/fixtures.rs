@@ -1,12 +1,12 @@
 //! What an election would hand to a reconciler or a hook, without the election.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use crate::{
     Ending, Reason, Term, Token,
-    api::Upstream,
+    candidate::{Backend, Candidate, Commons, Inbox, Settings},
     proto::{Instant, Version},
-    term::{Supervisor, TermState},
+    term::TermState,
 };
 
 /// A term that never ends, with the token 1 and the identity `test`. Its [`Term::client`] sends through `client`.
@@ -20,11 +20,12 @@ use crate::{
 /// # }
 /// ```
 pub fn term(client: kube::Client) -> Term {
-    let (machine, _) = tokio::sync::mpsc::unbounded_channel();
-    let supervisor = Supervisor::new(Upstream::through(client), Arc::default(), machine);
-    let supervisor = Arc::new(Supervisor { identity: "test".into(), ..supervisor });
-    let state = Arc::new(TermState::new(supervisor, Version(1), Instant(Duration::MAX), Duration::ZERO));
-    Term::new(state.prepare().expect("a term without a deadline is valid"))
+    let settings = Settings::new(client.default_namespace().into(), "test".into());
+    let commons = Commons::new(Backend::InProcess { leases: client.clone(), objects: Some(client) });
+    let (candidate, (inbox, _)) =
+        (Candidate { commons, settings, identity: "test".into() }, Inbox::new("test"));
+    let state = TermState::new(candidate.into(), inbox, Version(1), Instant(Duration::MAX), Duration::ZERO);
+    state.enter_to_prepare().expect("a term without a deadline is valid")
 }
 
 /// The token of this number.

@@ -130,10 +130,9 @@ impl Observation {
         Some(self.pulse?.since(self.healthy_since?)).filter(|_| self.is_healthy())
     }
 
-    /// Whether the holder says that its work does not serve yet.
+    /// Whether the holder is neither serving yet nor on its way out.
     pub fn is_starting(&self) -> bool {
-        let mark = self.record.as_ref().and_then(Record::current_mark);
-        mark.is_some_and(|mark| mark.starting && mark.state == MarkState::Leading)
+        self.record.as_ref().is_some_and(Record::is_starting) && !self.is_draining()
     }
 
     /// Whether the holder says that its Service does not reach it.

@@ -13,10 +13,10 @@ const HEAD_START_FOR_OTHERS: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// A term that lasted this long wipes the slate.
-pub const HEALTHY_TERM: Duration = Duration::from_secs(60);
+pub(super) const HEALTHY_TERM: Duration = Duration::from_secs(60);
 
 /// How long a candidate stays out after so many failed terms in a row.
-pub fn failure_backoff(failures: u32) -> Duration {
+fn failure_backoff(failures: u32) -> Duration {
     failures.checked_sub(1).map_or(Duration::ZERO, |times| doubled(FIRST_BACKOFF, times, LONGEST_BACKOFF))
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Candidacy {
     role: Role,
     pub ready: bool,
     pub terminating: bool,
-    pub failures: u32,
+    failures: u32,
     pub last_term: LastTerm,
     prestop_until: Option<Instant>,
     backoff_until: Instant,
@@ -43,8 +43,8 @@ pub(super) struct Candidacy {
 }
 
 impl Candidacy {
-    pub fn new(role: Role, failures: u32, backoff_until: Instant) -> Self {
-        Self { role, failures, backoff_until, ..Self::default() }
+    pub fn new(role: Role) -> Self {
+        Self { role, ..Self::default() }
     }
 
     /// What keeps the candidate from standing, if anything.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Settings, step::Step};
+use super::{MachineSettings, step::Step};
 use crate::{
-    Annotation, Ending, Identity, Instant, Mark, MarkState, Record, Serial, Spec, Tenure, Timestamp, WallTime,
+    Annotation, Farewell, Identity, Instant, Mark, MarkState, Record, Serial, Spec, Tenure, Timestamp,
+    WallTime,
 };
 
 /// Timestamps that follow the wall clock, for electors that trust it, but never run slower than the
@@ -37,7 +38,7 @@ pub(super) struct Claim {
     /// The Lease was free for all, and not just our own again.
     pub follows_release: bool,
     /// Set once the work has stopped.
-    pub ending: Option<Ending>,
+    pub ending: Option<Farewell>,
     acquired: Timestamp,
     renew_times: Stamps,
     /// The `renewTime` and the sending of each write that could still extend the term.
@@ -74,7 +75,7 @@ impl Claim {
     }
 
     /// The next write that holds the Lease, made on `base`.
-    pub fn write(&mut self, step: &Step, base: Record, mark: Mark, settings: &Settings) -> Record {
+    pub fn write(&mut self, step: &Step, base: Record, mark: Mark, settings: &MachineSettings) -> Record {
         let renewed = self.renew_times.next(step);
         self.attempts.retain(|(_, sent)| step.now.since(*sent) < settings.timings.validity());
         self.attempts.push((renewed.clone(), step.now));
@@ -109,7 +110,7 @@ fn next_transitions(transitions: i32) -> i32 {
     transitions.checked_add(1).filter(|next| *next < i32::MAX).unwrap_or(0)
 }
 
-impl Settings {
+impl MachineSettings {
     pub(super) fn mark(&self, term: Serial, transitions: i32, state: MarkState) -> Mark {
         Mark {
             holder: self.identity.clone(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Machine, candidacy::LastTerm, phase::Phase, step::Step};
 use crate::{
-    Action, Ending, Instant, Notice, Outcome, Reason, Record, TIME_TO_RELEASE, Tenure, Timings,
+    Action, Farewell, Instant, Notice, Outcome, Reason, Record, TIME_TO_RELEASE, Tenure, Timings,
     timings::time_to_release,
 };
 
@@ -68,7 +68,7 @@ impl Machine {
         if let Some(claim) = &mut self.claim {
             claim.ended_well = term.ends_well();
             let drain = term.ending.map(|(_, since)| step.now.since(since));
-            claim.ending = Some(Ending::new(ended.reason, drain));
+            claim.ending = Some(Farewell::new(ended.reason, drain));
         }
         if term.is_lost() && is_last {
             // The process has until the expiry to exit. To try a release would use that time up, or cut it short.

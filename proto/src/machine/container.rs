@@ -10,11 +10,11 @@ use crate::{Action, Identity, Instant, Notice, ProcessKey, Proof, Sighting};
 pub(super) struct Container {
     pub holder: Identity,
     process: ProcessKey,
-    state: State,
+    state: ContainerState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum State {
+enum ContainerState {
     Awaited,
     Gone(Instant),
     OutOfSight,
@@ -23,7 +23,7 @@ enum State {
 impl Container {
     pub fn observe(step: &mut Step, holder: &Identity, proof: &Proof, role: Role) -> Self {
         let process = proof.process.clone();
-        let mut container = Self { holder: holder.clone(), process, state: State::Awaited };
+        let mut container = Self { holder: holder.clone(), process, state: ContainerState::Awaited };
         // Any other PID 1 can outlive the holder for good, and a candidate may be the restart under it.
         match proof.init.filter(|init| role == Role::Witness || init.is_holder) {
             Some(init) => step.act(Action::Observe(proof.process.clone(), init)),
@@ -42,9 +42,9 @@ impl Container {
     pub fn on_sighting(&mut self, step: &mut Step, sighting: Sighting, role: Role) {
         let notice = match sighting {
             Sighting::Running => Notice::Witnessing(self.holder.clone()),
-            Sighting::Gone => return self.state = State::Gone(step.now),
+            Sighting::Gone => return self.state = ContainerState::Gone(step.now),
             Sighting::Lost(why) => {
-                self.state = State::OutOfSight;
+                self.state = ContainerState::OutOfSight;
                 Notice::CannotWitness(self.holder.clone(), why)
             }
         };
@@ -54,15 +54,15 @@ impl Container {
     }
 
     pub fn gone_at(&self) -> Option<Instant> {
-        if let State::Gone(at) = self.state { Some(at) } else { None }
+        if let ContainerState::Gone(at) = self.state { Some(at) } else { None }
     }
 
     /// Whether a free socket would now show the holder's work to be gone.
     pub fn leaves_it_to_the_socket(&self, role: Role) -> bool {
         match self.state {
-            State::Awaited => false,
-            State::Gone(_) => true,
-            State::OutOfSight => role == Role::Candidate,
+            ContainerState::Awaited => false,
+            ContainerState::Gone(_) => true,
+            ContainerState::OutOfSight => role == Role::Candidate,
         }
     }
 }

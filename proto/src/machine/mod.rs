@@ -45,7 +45,6 @@ use self::{
     watch::Watch,
 };
 pub use self::{
-    candidacy::{HEALTHY_TERM, failure_backoff},
     head_start::LONGEST_HEAD_START,
     probation::{Standing, Trial},
 };
@@ -62,7 +61,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Settings {
+pub struct MachineSettings {
     pub role: Role,
     /// No other machine may have the same.
     pub identity: Identity,
@@ -71,8 +70,6 @@ pub struct Settings {
     pub revision: Option<Arc<str>>,
     /// With it, this candidate can be proved dead, and can prove others dead.
     pub proof: Option<Proof>,
-    /// Whether it records itself as the next in line.
-    pub offers_to_succeed: bool,
     /// Whether each term is starting until [`Input::Healthy`].
     pub reports_health: bool,
     /// With it, the candidate is ready only once its revision has led and been healthy.
@@ -85,7 +82,7 @@ pub struct Settings {
     pub seed: u64,
 }
 
-impl Settings {
+impl MachineSettings {
     pub fn new(identity: Identity, timings: Timings, seed: u64) -> Self {
         Self {
             role: Role::Candidate,
@@ -93,7 +90,6 @@ impl Settings {
             timings,
             revision: None,
             proof: None,
-            offers_to_succeed: true,
             reports_health: false,
             trial: None,
             reports_route: false,
@@ -103,17 +99,10 @@ impl Settings {
     }
 }
 
-/// Terms that have failed in a row. It can be carried from one machine to the next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct FailedTerms {
-    pub count: u32,
-    pub last: Instant,
-}
-
 /// One candidate. It does not stand until it is told [`Input::Ready`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Machine {
-    settings: Arc<Settings>,
+    settings: Arc<MachineSettings>,
     phase: Phase,
     /// Why it is in that phase, as of the last turn.
     reason: Reason,
@@ -169,15 +158,10 @@ pub struct Summary<'a> {
     pub can_elect: bool,
     /// `None` if its revision needs no trial.
     pub standing: Option<&'a Standing>,
-    pub failed_terms: u32,
 }
 
 impl Machine {
-    pub fn new(settings: Settings) -> Self {
-        Self::after_failures(settings, FailedTerms::default())
-    }
-
-    pub fn after_failures(settings: Settings, failed: FailedTerms) -> Self {
+    pub fn new(settings: MachineSettings) -> Self {
         let (role, probation) = (settings.role, settings.trial.clone().map(Probation::new));
         let once = settings.once;
         Self {
@@ -195,7 +179,7 @@ impl Machine {
             writes: Attempts::new(),
             last_intent: None,
             ability: Ability::default(),
-            candidacy: Candidacy::new(role, failed.count, failed.last + failure_backoff(failed.count)),
+            candidacy: Candidacy::new(role),
             succession: Succession::new(once),
             head_start: HeadStart::default(),
             takeover: Takeover::default(),
@@ -241,7 +225,7 @@ impl Machine {
         self.wake
     }
 
-    pub fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &MachineSettings {
         &self.settings
     }
 
@@ -255,7 +239,6 @@ impl Machine {
             shutting_down: self.candidacy.is_shutting_down(),
             can_elect: self.ability == Ability::Shown,
             standing: self.probation.as_ref().map(|probation| &probation.standing),
-            failed_terms: self.candidacy.failures,
         }
     }
 

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    HEALTHY_TERM, Machine,
+    Machine,
     ability::{self, Ability},
+    candidacy::HEALTHY_TERM,
     claim::Claim,
     phase::Phase,
     step::Step,
@@ -190,7 +191,7 @@ impl Machine {
     fn hint(&mut self, step: &mut Step) -> Option<Intent> {
         let alive = self.holds.overdue_at(Instant::default()).is_some_and(|overdue| step.now < overdue);
         // A standby that polls would only waste its head start.
-        let willing = self.settings.offers_to_succeed && alive && !self.watch.is_forbidden();
+        let willing = alive && !self.watch.is_forbidden();
         // A container that has just crashed must not push a healthy standby out of line.
         let willing = willing && provable(self.view.seen.record(), self.settings.proof.as_ref()).is_none();
         // One that may give up would leave its entry behind.

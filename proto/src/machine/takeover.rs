@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::{
-    Role, Settings,
+    MachineSettings, Role,
     container::Container,
     head_start::HeadStart,
     step::{Step, doubled},
     view::Seen,
 };
 use crate::{
-    Action, Ending, Identity, Instant, Mark, MarkState, Notice, ProcessKey, Proof, Reason, Record, Sighting,
-    Tenure, WallTime,
+    Action, Farewell, Identity, Instant, Mark, MarkState, Notice, ProcessKey, Proof, Reason, Record,
+    Sighting, Tenure, WallTime,
 };
 
 const PROBE_PERIOD: Duration = Duration::from_millis(250);
@@ -56,7 +56,7 @@ impl Takeover {
     }
 
     /// Whether the holder is known to be dead. Asks the kernel, if it can know.
-    pub fn is_due(&mut self, step: &mut Step, record: Option<&Record>, settings: &Settings) -> bool {
+    pub fn is_due(&mut self, step: &mut Step, record: Option<&Record>, settings: &MachineSettings) -> bool {
         let Some(proof) = provable(record, settings.proof.as_ref()) else { return false };
         let Some(holder) = record.and_then(Record::holder) else { return false };
         self.container.take_if(|container| !container.is_of(&proof.process));
@@ -78,7 +78,12 @@ impl Takeover {
     }
 
     /// A sidecar is told to stop as soon as its pod's last container is gone, which is when it has work to do.
-    pub fn delays_the_exit(&self, step: &mut Step, record: Option<&Record>, settings: &Settings) -> bool {
+    pub fn delays_the_exit(
+        &self,
+        step: &mut Step,
+        record: Option<&Record>,
+        settings: &MachineSettings,
+    ) -> bool {
         let proof = provable(record, settings.proof.as_ref()).filter(|_| settings.role == Role::Witness);
         let container =
             self.container.as_ref().filter(|it| proof.is_some_and(|proof| it.is_of(&proof.process)));
@@ -96,7 +101,7 @@ impl Takeover {
             state: MarkState::Released,
             proof: None,
             ended_well: false,
-            ending: Some(Ending::new(Reason::CrashTakeover, None)),
+            ending: Some(Farewell::new(Reason::CrashTakeover, None)),
             ..mark.clone()
         });
         base.released(stamp, mark)

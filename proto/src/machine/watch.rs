@@ -13,7 +13,7 @@ const LAG: Duration = Duration::from_secs(1);
 const TIME_TO_OPEN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum State {
+enum WatchState {
     Closed { until: Instant, connection: Connection },
     Opening { id: RequestId, sent: Instant },
     Open { id: RequestId, sent: Instant },
@@ -31,7 +31,7 @@ enum Permission {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Watch {
-    state: State,
+    state: WatchState,
     delivered: Version,
     /// A version that a reply showed before the watch did, and when.
     owed: Option<(Version, Instant)>,
@@ -42,7 +42,7 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn new() -> Self {
-        let state = State::Closed { until: Instant::default(), connection: Connection::Warm };
+        let state = WatchState::Closed { until: Instant::default(), connection: Connection::Warm };
         Self {
             state,
             delivered: Version::default(),
@@ -54,7 +54,7 @@ impl Watch {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Open { .. })
+        matches!(self.state, WatchState::Open { .. })
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -63,26 +63,26 @@ impl Watch {
 
     pub fn id(&self) -> Option<RequestId> {
         match self.state {
-            State::Opening { id, .. } | State::Open { id, .. } => Some(id),
-            State::Closed { .. } => None,
+            WatchState::Opening { id, .. } | WatchState::Open { id, .. } => Some(id),
+            WatchState::Closed { .. } => None,
         }
     }
 
     pub fn drive(&mut self, step: &mut Step) {
         let lag = doubled(LAG, self.lags, LONGEST_PAUSE);
         let dead_at = match (&self.state, self.owed) {
-            (State::Closed { .. }, _) | (State::Open { .. }, None) => None,
+            (WatchState::Closed { .. }, _) | (WatchState::Open { .. }, None) => None,
             (_, Some((_, since))) => Some(since + lag),
-            (State::Opening { sent, .. }, None) => Some(*sent + TIME_TO_OPEN),
+            (WatchState::Opening { sent, .. }, None) => Some(*sent + TIME_TO_OPEN),
         };
         if dead_at.is_some_and(|at| step.reached(at)) {
             self.lags = (self.lags + 1).min(3);
             self.replace(step);
         }
-        if let State::Closed { until, connection } = self.state
+        if let WatchState::Closed { until, connection } = self.state
             && step.reached(until)
         {
-            self.state = State::Opening { id: step.send(Request::Watch, connection), sent: step.now };
+            self.state = WatchState::Opening { id: step.send(Request::Watch, connection), sent: step.now };
             (self.delivered, self.owed) = (Version::default(), None);
             step.reached(step.now + TIME_TO_OPEN);
         }
@@ -92,7 +92,7 @@ impl Watch {
     pub fn replace(&mut self, step: &mut Step) {
         if let Some(id) = self.id() {
             step.act(Action::Cancel(id));
-            self.state = State::Closed { until: step.now, connection: Connection::New };
+            self.state = WatchState::Closed { until: step.now, connection: Connection::New };
         }
     }
 
@@ -103,15 +103,15 @@ impl Watch {
     }
 
     pub fn on_held_back(&mut self, id: RequestId, now: Instant) {
-        if matches!(self.state, State::Opening { id: opening, .. } if opening == id) {
-            self.state = State::Opening { id, sent: now };
+        if matches!(self.state, WatchState::Opening { id: opening, .. } if opening == id) {
+            self.state = WatchState::Opening { id, sent: now };
             self.owed = self.owed.map(|(version, _)| (version, now));
         }
     }
 
     pub fn on_open(&mut self) {
-        if let State::Opening { id, sent } = self.state {
-            self.state = State::Open { id, sent };
+        if let WatchState::Opening { id, sent } = self.state {
+            self.state = WatchState::Open { id, sent };
             self.permission = Permission::Assumed;
         }
     }
@@ -125,7 +125,8 @@ impl Watch {
     }
 
     pub fn on_end(&mut self, step: &mut Step, failure: Option<Failure>) {
-        let lasted = matches!(self.state, State::Open { sent, .. } if step.now.since(sent) >= LONGEST_PAUSE);
+        let lasted =
+            matches!(self.state, WatchState::Open { sent, .. } if step.now.since(sent) >= LONGEST_PAUSE);
         let asked = failure.as_ref().and_then(|failure| failure.retry_after).unwrap_or_default();
         let forbidden = failure.filter(|failure| failure.reason == Reason::Forbidden);
         if forbidden.is_some() && self.permission == Permission::Assumed {
@@ -149,7 +150,7 @@ impl Watch {
             }
         };
         let until = step.now + pause + step.jitter(pause / 4);
-        self.state = State::Closed { until, connection: Connection::Warm };
+        self.state = WatchState::Closed { until, connection: Connection::Warm };
     }
 
     pub fn on_other_success(&mut self) {
@@ -160,7 +161,7 @@ impl Watch {
 
     /// Another request has got through after failures, so the watch need not sit out its pause.
     pub fn hurry(&mut self, now: Instant) {
-        if let State::Closed { until, .. } = &mut self.state {
+        if let WatchState::Closed { until, .. } = &mut self.state {
             *until = now.min(*until);
         }
     }

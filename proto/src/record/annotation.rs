@@ -88,20 +88,20 @@ pub struct Mark {
     pub slow: bool,
     /// Only on a release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ending: Option<Ending>,
+    pub ending: Option<Farewell>,
 }
 
 /// How a term ended, for its successor to report.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Ending {
+pub struct Farewell {
     /// The name of a [`Reason`]. It is text, since a later release may know more of them.
     pub reason: Arc<str>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drain_millis: Option<u64>,
 }
 
-impl Ending {
+impl Farewell {
     pub fn new(reason: Reason, drain: Option<Duration>) -> Self {
         let drain_millis = drain.and_then(|drain| drain.as_millis().try_into().ok());
         Self { reason: reason.as_str().into(), drain_millis }

@@ -103,6 +103,11 @@ impl Record {
         (fits && self.transitions() <= mark.transitions).then_some(mark)
     }
 
+    /// Whether its holder says that the work has begun, and has not served yet.
+    pub fn is_starting(&self) -> bool {
+        self.holder().and(self.current_mark()).is_some_and(|mark| mark.starting)
+    }
+
     /// Whether its holder asks others not to write to it.
     pub fn is_slow(&self) -> bool {
         self.current_mark().is_some_and(|mark| mark.slow)

@@ -8,7 +8,7 @@ use super::{Family, Flaw, Rivals};
 use crate::{Failure, Identity, Instant, Version};
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct RouterSettings {
     pub service: String,
     pub identity: Identity,
     /// They come before the pod's own.
@@ -20,7 +20,7 @@ pub struct Settings {
 
 /// The election, as this candidate sees it at this very moment.
 #[derive(Clone, Debug, Default)]
-pub struct Standing {
+pub struct Outlook {
     pub holder: Option<Identity>,
     /// The Lease's version, if its holder has been silent for the whole duration.
     pub expired: Option<Version>,
@@ -31,13 +31,13 @@ pub struct Standing {
 #[derive(Clone, Copy, Debug)]
 pub struct Lead {
     pub token: Version,
-    pub stage: Stage,
+    pub stage: Serviceability,
     /// When its last applied write of the Lease was sent.
     pub renewed: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum Serviceability {
     Starting,
     /// The work has begun, and says that it is not ready: not yet, or no longer.
     Unready,
@@ -65,10 +65,10 @@ pub enum Call {
 }
 
 impl Call {
-    pub fn attempt(&self) -> Attempt {
+    pub fn attempt(&self) -> CallKind {
         match self {
-            Self::Get(object) => Attempt::Read(*object),
-            Self::Create(family, _) | Self::Patch(family, _) => Attempt::Write(*family),
+            Self::Get(object) => CallKind::Read(*object),
+            Self::Create(family, _) | Self::Patch(family, _) => CallKind::Write(*family),
         }
     }
 }
@@ -97,11 +97,11 @@ pub enum News {
     Rivalled(Rivals),
     /// The slice of our name is managed by this other controller.
     Taken(Family, String),
-    Failed(Attempt, Failure),
+    Failed(CallKind, Failure),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Attempt {
+pub enum CallKind {
     Read(Object),
     Write(Family),
 }

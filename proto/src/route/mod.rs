@@ -22,7 +22,7 @@ pub use self::{
     rivals::Rivals,
     slice::{MANAGED_BY, MANAGER},
 };
-use self::{objects::Place, slice::Slice};
+use self::{objects::Location, slice::Slice};
 use crate::{Identity, Instant, Reason, Record, Version, machine::doubled};
 
 /// A slice whose term is over is left alone for this long. kube-proxy applies one change at once and makes the
@@ -35,7 +35,7 @@ const RAREST_LOOK: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, Default)]
-enum Seen {
+enum SliceView {
     #[default]
     Nothing,
     Absent,
@@ -43,8 +43,8 @@ enum Seen {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Slot {
-    seen: Seen,
+struct SliceState {
+    seen: SliceView,
     /// Writes in a row.
     failures: u32,
     retry_at: Instant,
@@ -53,16 +53,16 @@ struct Slot {
 }
 
 /// What makes a candidate look again soon: the holder, whether it has expired, and our own term.
-type Outline = (Option<Identity>, bool, Option<(Version, Stage)>);
+type Outline = (Option<Identity>, bool, Option<(Version, Serviceability)>);
 
 /// One candidate's part. It makes one call at a time, and a call may be given up without an answer.
 #[derive(Clone, Debug)]
 pub struct Router {
-    settings: Settings,
+    settings: RouterSettings,
     service: Option<Service>,
-    place: Place,
+    place: Location,
     /// One for each family that the Service has had.
-    slots: BTreeMap<Family, Slot>,
+    slots: BTreeMap<Family, SliceState>,
     outline: Outline,
     unread: VecDeque<Object>,
     last_look: Option<Instant>,
@@ -73,14 +73,14 @@ pub struct Router {
     listed: Option<(Instant, Value)>,
     told_rivals: Option<Rivals>,
     told_flaw: Option<Flaw>,
-    told_failures: BTreeMap<Attempt, Reason>,
+    told_failures: BTreeMap<CallKind, Reason>,
     news: Vec<News>,
 }
 
 impl Router {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: RouterSettings) -> Self {
         Self {
-            place: Place { given: settings.addresses.clone(), pod: None },
+            place: Location { given: settings.addresses.clone(), pod: None },
             settings,
             service: None,
             slots: BTreeMap::new(),
@@ -102,20 +102,20 @@ impl Router {
     }
 
     /// Our own term, if the Service is known to reach it in each family in which it has an address.
-    pub fn reached(&self, standing: &Standing) -> Option<Version> {
-        let token = standing.term?.token;
+    pub fn reached(&self, outlook: &Outlook) -> Option<Version> {
+        let token = outlook.term?.token;
         let mut families = self.steerable()?.families();
         families.retain(|family| self.place.address(*family).is_some());
         let is_reached = |family| {
             let seen = self.slots.get(family).map(|slot| &slot.seen);
-            matches!(seen, Some(Seen::Present(slice)) if slice.token() == Some(token) && !slice.is_empty())
+            matches!(seen, Some(SliceView::Present(slice)) if slice.token() == Some(token) && !slice.is_empty())
         };
         (!families.is_empty() && families.iter().all(is_reached)).then_some(token)
     }
 
-    /// `standing` must be no older than the last answer.
-    pub fn next(&mut self, now: Instant, standing: &Standing) -> Next {
-        self.follow(now, standing);
+    /// `outlook` must be no older than the last answer.
+    pub fn next(&mut self, now: Instant, outlook: &Outlook) -> Next {
+        self.follow(now, outlook);
         if now < self.throttled_until {
             return Next::Wait(self.throttled_until);
         }
@@ -123,7 +123,7 @@ impl Router {
             self.last_look.map_or(now, |last| last + doubled(FIRST_LOOK, self.looks, self.longest_pause()));
         let mut wake = look_at;
         for (family, slot) in &self.slots {
-            match self.duty(*family, slot, standing) {
+            match self.duty(*family, slot, outlook) {
                 Some((due, call)) if due.max(slot.retry_at) <= now => return Next::Send(call),
                 Some((due, _)) => wake = wake.min(due.max(slot.retry_at)),
                 None => {}
@@ -136,7 +136,7 @@ impl Router {
         self.unread.front().map_or(Next::Wait(wake), |object| Next::Send(Call::Get(*object)))
     }
 
-    pub fn on_answer(&mut self, now: Instant, standing: &Standing, call: Call, answer: Answer) {
+    pub fn on_answer(&mut self, now: Instant, outlook: &Outlook, call: Call, answer: Answer) {
         let attempt = call.attempt();
         if let Answer::Failed(failure) = &answer {
             self.throttled_until = now + failure.retry_after.unwrap_or_default().min(RAREST_LOOK);
@@ -147,15 +147,15 @@ impl Router {
             self.told_failures.remove(&attempt);
         }
         match call {
-            Call::Get(object) => self.on_read(now, standing, object, answer),
+            Call::Get(object) => self.on_read(now, outlook, object, answer),
             Call::Create(family, _) => self.on_written(now, family, None, answer),
             Call::Patch(family, patch) => self.on_written(now, family, Some(patch), answer),
         }
     }
 
-    fn follow(&mut self, now: Instant, standing: &Standing) {
-        let term = standing.term.map(|term| (term.token, term.stage));
-        let outline = (standing.holder.clone(), standing.expired.is_some(), term);
+    fn follow(&mut self, now: Instant, outlook: &Outlook) {
+        let term = outlook.term.map(|term| (term.token, term.stage));
+        let outline = (outlook.holder.clone(), outlook.expired.is_some(), term);
         if self.outline != outline {
             // What a standby knows can be old, and only a write would show that.
             let is_blind = term.is_some() && self.outline.2.is_none() && !self.can_write();
@@ -163,9 +163,9 @@ impl Router {
             self.last_look = self.last_look.filter(|_| !is_blind).map(|_| now);
             self.slots.values_mut().for_each(|slot| (slot.failures, slot.retry_at) = (0, now));
         }
-        let holder = standing.holder.as_ref().filter(|_| standing.expired.is_none());
+        let holder = outlook.holder.as_ref().filter(|_| outlook.expired.is_none());
         for slice in slices(&mut self.slots) {
-            let abandoned = is_abandoned(slice, &self.settings.identity, standing, holder);
+            let abandoned = is_abandoned(slice, &self.settings.identity, outlook, holder);
             slice.abandoned_since = abandoned.then(|| slice.abandoned_since.unwrap_or(now));
             slice.condemned &= abandoned;
         }
@@ -178,7 +178,7 @@ impl Router {
     fn can_write(&self) -> bool {
         let has_address = |family| self.place.address(family).is_some();
         self.steerable().is_some_and(|service| service.families().into_iter().any(has_address))
-            && self.slots.values().all(|slot| !matches!(slot.seen, Seen::Nothing))
+            && self.slots.values().all(|slot| !matches!(slot.seen, SliceView::Nothing))
     }
 
     /// Between two looks, or two tries of a write. The route is the leader's business, so standbys stay alert only
@@ -187,49 +187,51 @@ impl Router {
         let (holder, has_expired, term) = &self.outline;
         let keeps_watch = (holder.is_none() || *has_expired)
             && self.steerable().is_some()
-            && self.slots.values().any(|slot| !matches!(slot.seen, Seen::Absent))
+            && self.slots.values().any(|slot| !matches!(slot.seen, SliceView::Absent))
             && !self.told_failures.values().any(|reason| *reason == Reason::Forbidden);
         if term.is_some() || keeps_watch { self.settings.retry_period } else { RAREST_LOOK }
     }
 
     /// What has to be done about one slice, and from when.
-    fn duty(&self, family: Family, slot: &Slot, standing: &Standing) -> Option<(Instant, Call)> {
-        let (at_once, Settings { service: name, identity, .. }) = (Instant::default(), &self.settings);
+    fn duty(&self, family: Family, slot: &SliceState, outlook: &Outlook) -> Option<(Instant, Call)> {
+        let (at_once, RouterSettings { service: name, identity, .. }) = (Instant::default(), &self.settings);
         let service = self.steerable().filter(|it| it.families().contains(&family));
-        let term = standing.term.filter(|term| term.stage != Stage::Draining);
+        let term = outlook.term.filter(|term| term.stage != Serviceability::Draining);
         let wanted = service.zip(term).and_then(|(service, term)| {
             Some((service, term, slice::routed(name, service, &self.place, family, (identity, term.token))?))
         });
         match (&slot.seen, wanted) {
-            (Seen::Absent, Some((service, ..))) => {
+            (SliceView::Absent, Some((service, ..))) => {
                 Some((at_once, Call::Create(family, slice::blank(name, service, family))))
             }
-            (Seen::Nothing | Seen::Absent, _) => None,
-            (Seen::Present(slice), _) if slice.stranger().is_some() => None,
-            (Seen::Present(slice), Some((service, term, content))) if service.takes(term.stage) => {
+            (SliceView::Nothing | SliceView::Absent, _) => None,
+            (SliceView::Present(slice), _) if slice.stranger().is_some() => None,
+            (SliceView::Present(slice), Some((service, term, content))) if service.takes(term.stage) => {
                 // A greater token is a successor's that we have not heard of, or came out of a backup. Only in the
                 // second case can we renew after seeing it.
                 let outranked = slice.token() > Some(term.token) && term.renewed <= slice.seen;
                 (!outranked && !slice.shows(&content))
                     .then(|| (at_once, Call::Patch(family, slice.patch(content))))
             }
-            (Seen::Present(slice), _) if slice.condemned || self.is_unwanted(slice, standing) => {
+            (SliceView::Present(slice), _) if slice.condemned || self.is_unwanted(slice, outlook) => {
                 Some((at_once, Call::Patch(family, slice.patch(slice::emptied(self.service.as_ref())))))
             }
             // Our view of the Lease can be older than the slice, so it is not enough.
-            (Seen::Present(slice), _) => Some((slice.abandoned_since? + GRACE, Call::Get(Object::Lease))),
+            (SliceView::Present(slice), _) => {
+                Some((slice.abandoned_since? + GRACE, Call::Get(Object::Lease)))
+            }
         }
     }
 
     /// Whether it sends traffic to our own term, which is not ready for that.
-    fn is_unwanted(&self, slice: &Slice, standing: &Standing) -> bool {
-        let unready = standing.term.filter(|term| term.stage == Stage::Unready);
+    fn is_unwanted(&self, slice: &Slice, outlook: &Outlook) -> bool {
+        let unready = outlook.term.filter(|term| term.stage == Serviceability::Unready);
         unready.is_some_and(|term| slice.token() == Some(term.token))
             && !slice.is_empty()
-            && self.service.as_ref().is_some_and(|service| !service.takes(Stage::Unready))
+            && self.service.as_ref().is_some_and(|service| !service.takes(Serviceability::Unready))
     }
 
-    fn on_read(&mut self, now: Instant, standing: &Standing, object: Object, answer: Answer) {
+    fn on_read(&mut self, now: Instant, outlook: &Outlook, object: Object, answer: Answer) {
         self.unread.retain(|unread| *unread != object);
         let found = match answer {
             Answer::Found(json) => Some(json),
@@ -238,7 +240,7 @@ impl Router {
                 match object {
                     Object::Service => self.plan_reads(now),
                     Object::Pod => self.tell_flaw(),
-                    Object::Lease => self.on_lease(now, standing, None),
+                    Object::Lease => self.on_lease(now, outlook, None),
                     Object::Slice(_) | Object::Rivals => {}
                 }
                 return;
@@ -261,9 +263,9 @@ impl Router {
             }
             Object::Lease => {
                 let record = found.map_or(Ok(Record::default()), Record::from_stored_json);
-                self.on_lease(now, standing, record.ok());
+                self.on_lease(now, outlook, record.ok());
             }
-            Object::Slice(family) => self.on_slice(now, standing, family, found),
+            Object::Slice(family) => self.on_slice(now, outlook, family, found),
             Object::Rivals => {
                 let rivals = found.and_then(|list| Rivals::among(&self.settings.service, &list));
                 if std::mem::replace(&mut self.told_rivals, rivals.clone()) != rivals {
@@ -280,7 +282,7 @@ impl Router {
         let pod = (self.settings.has_pod && is_wanted).then_some(Object::Pod);
         self.unread.extend(pod.into_iter().chain(self.slots.keys().copied().map(Object::Slice)));
 
-        let serves = matches!(self.outline.2, Some((_, Stage::Serving)));
+        let serves = matches!(self.outline.2, Some((_, Serviceability::Serving)));
         let Some(version) =
             self.steerable().filter(|_| serves).map(|it| &it.0["metadata"]["resourceVersion"])
         else {
@@ -292,27 +294,29 @@ impl Router {
         }
     }
 
-    fn on_slice(&mut self, now: Instant, standing: &Standing, family: Family, found: Option<Value>) {
+    fn on_slice(&mut self, now: Instant, outlook: &Outlook, family: Family, found: Option<Value>) {
         let slot = self.slots.entry(family).or_default();
-        let Some(slice) = found.map(|json| Slice::new(json, now)) else { return slot.seen = Seen::Absent };
-        if matches!(&slot.seen, Seen::Present(old) if old.version() == slice.version()) {
+        let Some(slice) = found.map(|json| Slice::new(json, now)) else {
+            return slot.seen = SliceView::Absent;
+        };
+        if matches!(&slot.seen, SliceView::Present(old) if old.version() == slice.version()) {
             return;
         }
         self.news.extend(slice.stranger().map(|manager| News::Taken(family, manager.to_owned())));
-        let is_ours = standing.term.is_some_and(|term| slice.token() == Some(term.token));
+        let is_ours = outlook.term.is_some_and(|term| slice.token() == Some(term.token));
         if let Some(address) = slice.address().filter(|_| is_ours && std::mem::take(&mut slot.in_doubt)) {
             self.news.push(News::Routed(family, address));
         }
-        slot.seen = Seen::Present(slice);
+        slot.seen = SliceView::Present(slice);
     }
 
     /// `lease` was read after each slice that we know. It is `None` if it could not be.
-    fn on_lease(&mut self, now: Instant, standing: &Standing, lease: Option<Record>) {
+    fn on_lease(&mut self, now: Instant, outlook: &Outlook, lease: Option<Record>) {
         let overdue = |slice: &&mut Slice| slice.abandoned_since.is_some_and(|since| since + GRACE <= now);
         for slice in slices(&mut self.slots).filter(overdue) {
             slice.condemned = lease.as_ref().is_some_and(|lease| {
-                let holder = lease.holder().filter(|_| lease.version != standing.expired);
-                is_abandoned(slice, &self.settings.identity, standing, holder)
+                let holder = lease.holder().filter(|_| lease.version != outlook.expired);
+                is_abandoned(slice, &self.settings.identity, outlook, holder)
             });
             slice.abandoned_since = Some(now);
         }
@@ -322,13 +326,13 @@ impl Router {
         let longest_pause = self.longest_pause();
         let slot = self.slots.entry(family).or_default();
         match (answer, patch) {
-            (Answer::Found(json), None) => slot.seen = Seen::Present(Slice::new(json, now)),
+            (Answer::Found(json), None) => slot.seen = SliceView::Present(Slice::new(json, now)),
             (Answer::Found(json), Some(mut content)) => {
                 content["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
                 let mut slice = Slice::new(json, now);
                 self.news.push(slice.address().map_or(News::Emptied(family), |it| News::Routed(family, it)));
                 slice.made_from = Some(content);
-                *slot = Slot { seen: Seen::Present(slice), ..Slot::default() };
+                *slot = SliceState { seen: SliceView::Present(slice), ..SliceState::default() };
             }
             (refusal, _) => {
                 let pause = |times| doubled(FIRST_RETRY, times, longest_pause);
@@ -337,7 +341,7 @@ impl Router {
                 if matches!(refusal, Answer::Failed(_)) {
                     slot.in_doubt = true;
                 } else {
-                    slot.seen = Seen::Nothing;
+                    slot.seen = SliceView::Nothing;
                     self.unread.push_front(Object::Slice(family));
                 }
             }
@@ -366,16 +370,16 @@ impl Router {
     }
 }
 
-fn slices(slots: &mut BTreeMap<Family, Slot>) -> impl Iterator<Item = &mut Slice> {
+fn slices(slots: &mut BTreeMap<Family, SliceState>) -> impl Iterator<Item = &mut Slice> {
     slots.values_mut().filter_map(|slot| match &mut slot.seen {
-        Seen::Present(slice) => Some(slice),
-        Seen::Nothing | Seen::Absent => None,
+        SliceView::Present(slice) => Some(slice),
+        SliceView::Nothing | SliceView::Absent => None,
     })
 }
 
 /// Whether it sends traffic to a term that is over, given who is alive and holds the Lease.
-fn is_abandoned(slice: &Slice, me: &Identity, standing: &Standing, holder: Option<&Identity>) -> bool {
-    let is_ours = standing.term.is_some_and(|term| Some(term.token) == slice.token());
+fn is_abandoned(slice: &Slice, me: &Identity, outlook: &Outlook, holder: Option<&Identity>) -> bool {
+    let is_ours = outlook.term.is_some_and(|term| Some(term.token) == slice.token());
     // One that has been stripped of its annotations is the holder's to repair.
     let is_holders =
         holder.is_some_and(|holder| holder != me && slice.holder().is_none_or(|it| it == holder.as_str()));

@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use serde_json::{Value, json};
 
-use super::Stage;
+use super::Serviceability;
 
 /// A label that no pod has. In a selector it makes Kubernetes empty its own slices, which it leaves as they are if
 /// the selector is taken off.
@@ -77,9 +77,9 @@ impl Service {
     }
 
     /// Whether a leader at that stage should be its endpoint.
-    pub(super) fn takes(&self, stage: Stage) -> bool {
-        stage == Stage::Serving
-            || (stage == Stage::Unready && self.0["spec"]["publishNotReadyAddresses"] == true)
+    pub(super) fn takes(&self, stage: Serviceability) -> bool {
+        stage == Serviceability::Serving
+            || (stage == Serviceability::Unready && self.0["spec"]["publishNotReadyAddresses"] == true)
     }
 
     pub(super) fn as_owner(&self) -> Value {
@@ -87,7 +87,7 @@ impl Service {
     }
 
     /// Each as a port of a slice.
-    pub(super) fn ports<'a>(&'a self, place: &'a Place) -> impl Iterator<Item = Result<Value, Flaw>> + 'a {
+    pub(super) fn ports<'a>(&'a self, place: &'a Location) -> impl Iterator<Item = Result<Value, Flaw>> + 'a {
         items(&self.0["spec"]["ports"]).map(|port| {
             let number = match &port["targetPort"] {
                 Value::String(name) => {
@@ -107,13 +107,13 @@ impl Service {
 
 /// Where this candidate can be reached.
 #[derive(Clone, Debug)]
-pub(super) struct Place {
+pub(super) struct Location {
     /// They come before the pod's own.
     pub given: Vec<IpAddr>,
     pub pod: Option<Value>,
 }
 
-impl Place {
+impl Location {
     /// A pod gets its addresses a moment after its containers start.
     pub fn is_complete(&self) -> bool {
         self.pod_addresses().next().is_some()

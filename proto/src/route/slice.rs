@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::objects::{Family, Place, Service, items};
+use super::objects::{Family, Location, Service, items};
 use crate::{Identity, Instant, Version};
 
 /// The value of the label `endpointslice.kubernetes.io/managed-by`.
@@ -91,7 +91,7 @@ pub(super) fn blank(name: &str, service: &Service, family: Family) -> Value {
 pub(super) fn routed(
     name: &str,
     service: &Service,
-    place: &Place,
+    place: &Location,
     family: Family,
     (holder, token): (&Identity, Version),
 ) -> Option<Value> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io};
 
 use tokio::{io::BufReader, net::UnixStream};
 
-use super::{Accepted, Done, HandOver, Lines, Report, Request, SOCKET_PREFIX, peer};
+use super::{Concerned, Done, HandOver, Lines, Order, Report, SOCKET_PREFIX, peer};
 
 /// Makes the elections of this container hand over, all at once, and waits for them.
 ///
@@ -26,8 +26,8 @@ async fn ask(name: &str, lease: Option<&str>, pid: Option<i32>) -> Option<Vec<Re
     }
     peer::user_in_own_container(&stream)?;
     let mut lines = Lines(BufReader::new(stream));
-    lines.send(&Request::PreStop { lease: lease.map(str::to_owned) }).await.ok()?;
-    let Accepted { leases } = lines.receive().await.ok()?;
+    lines.send(&Order::PreStop { lease: lease.map(str::to_owned) }).await.ok()?;
+    let Concerned { leases } = lines.receive().await.ok()?;
     Some(match lines.receive().await {
         Ok(Done { reports }) => reports,
         Err(_) => leases.into_iter().map(|lease| Report { lease, result: HandOver::Ended }).collect(),

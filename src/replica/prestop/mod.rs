@@ -25,12 +25,12 @@ const LONGEST_LINE: u64 = 1 << 20;
 /// The binary and the library in one container can be of different releases, so these only ever gain fields.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "camelCase")]
-enum Request {
+enum Order {
     PreStop { lease: Option<String> },
 }
 
 #[derive(Serialize, Deserialize)]
-struct Accepted {
+struct Concerned {
     leases: Vec<String>,
 }
 

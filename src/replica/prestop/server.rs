@@ -12,29 +12,22 @@ use tokio::{
     net::{UnixListener, UnixStream},
 };
 
-use super::{Accepted, Done, HandOver, Lines, Report, Request, SOCKET_PREFIX, peer};
+use super::{Concerned, Done, HandOver, Lines, Order, Report, SOCKET_PREFIX, peer};
 use crate::{
-    Reason,
-    lease::Lease,
-    names::{LeaseName, random_key},
-    proto::Outcome,
-    runtime::Thread,
-    sync::lock,
+    names::random_key, proto::Outcome, replica::Replica, runtime::Thread, sync::lock, term::Closure,
 };
 
 const TIME_TO_ASK: Duration = Duration::from_secs(10);
 /// A failed accept or a stranger costs this much, so that neither can keep the elector's thread busy.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(1);
 
-type Elections = Vec<(LeaseName, Weak<Lease>)>;
-
-/// `None` until the socket is there.
-static ELECTIONS: Mutex<Option<Elections>> = Mutex::new(None);
+/// The process has one socket for all of its elections. `None` until that is there.
+static REPLICAS: Mutex<Option<Vec<Weak<Replica>>>> = Mutex::new(None);
 
 /// Lets `prestop` reach an election until it is over. The first call starts the listener.
-pub(crate) fn register(name: LeaseName, lease: &Arc<Lease>) -> io::Result<()> {
-    let mut elections = lock(&ELECTIONS);
-    if elections.is_none() {
+pub(crate) fn register(replica: &Arc<Replica>) -> io::Result<()> {
+    let mut replicas = lock(&REPLICAS);
+    if replicas.is_none() {
         let address = net::SocketAddr::from_abstract_name(format!("{SOCKET_PREFIX}{}", random_key()?))?;
         let listener = net::UnixListener::bind_addr(&address)?;
         listener.set_nonblocking(true)?;
@@ -42,9 +35,9 @@ pub(crate) fn register(name: LeaseName, lease: &Arc<Lease>) -> io::Result<()> {
         let _inside = elector.enter();
         tokio::spawn(listen(UnixListener::from_std(listener)?));
     }
-    let elections = elections.get_or_insert_default();
-    elections.retain(|(_, lease)| lease.strong_count() > 0);
-    elections.push((name, Arc::downgrade(lease)));
+    let replicas = replicas.get_or_insert_default();
+    replicas.retain(|replica| replica.strong_count() > 0);
+    replicas.push(Arc::downgrade(replica));
     Ok(())
 }
 
@@ -62,24 +55,26 @@ async fn listen(listener: UnixListener) {
 }
 
 async fn serve(mut lines: Lines) -> io::Result<()> {
-    let Request::PreStop { lease: wanted } = tokio::time::timeout(TIME_TO_ASK, lines.receive()).await??;
-    let is_wanted = |lease: &LeaseName| {
-        wanted.as_ref().is_none_or(|wanted| wanted == lease.name() || *wanted == lease.to_string())
-    };
+    let Order::PreStop { lease: wanted } = tokio::time::timeout(TIME_TO_ASK, lines.receive()).await??;
     let mut handovers = Vec::new();
-    for (name, lease) in lock(&ELECTIONS).iter().flatten().filter(|(name, _)| is_wanted(name)) {
+    for replica in lock(&REPLICAS).iter().flatten().filter_map(Weak::upgrade) {
+        let Some(candidate) = replica.candidate.get() else { continue };
         // A handle can keep the Lease of an election that is long over.
-        let lease = lease.upgrade().filter(|lease| lease.snapshot.borrow().reason != Reason::Stopped);
-        handovers.extend(lease.map(|lease| (name.to_string(), lease.prestop())));
+        for lease in lock(&replica.leases).iter().filter(|lease| !lease.has_stopped()) {
+            let name = format!("{}/{}", candidate.settings.namespace, lease.inbox.lease);
+            if wanted.as_ref().is_none_or(|wanted| **wanted == *lease.inbox.lease || *wanted == name) {
+                handovers.push((name, lease.prestop()));
+            }
+        }
     }
-    lines.send(&Accepted { leases: handovers.iter().map(|(lease, _)| lease.clone()).collect() }).await?;
+    lines.send(&Concerned { leases: handovers.iter().map(|(lease, _)| lease.clone()).collect() }).await?;
     let mut reports = Vec::new();
     for (lease, handover) in handovers {
-        let result = match handover.await.map(|term| term.outcome.get().copied()) {
+        let result = match handover.await.and_then(|term| term.read(|progress| progress.closure)) {
             None => HandOver::Standby,
-            Some(Some(Outcome::Released)) => HandOver::Released,
-            Some(Some(Outcome::Lost | Outcome::LeftToExpire)) => HandOver::NotReleased,
-            Some(None) => HandOver::Ended,
+            Some(Closure::Outcome(Outcome::Released)) => HandOver::Released,
+            Some(Closure::Outcome(Outcome::Lost | Outcome::LeftToExpire)) => HandOver::NotReleased,
+            Some(Closure::ElectorDied) => HandOver::Ended,
         };
         reports.push(Report { lease, result });
     }

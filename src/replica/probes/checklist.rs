@@ -9,12 +9,7 @@ use std::{
 use tokio::{runtime::Handle, sync::watch, time::Instant};
 
 use super::{Check, check::Gates};
-use crate::{
-    Reason,
-    replica::Replica,
-    sync::lock,
-    telemetry::{Entry, Telemetry},
-};
+use crate::{Reason, replica::Replica, sync::lock, telemetry::Entry};
 
 /// Most checks fail for a moment at the start. That is worth a warning only when it goes on.
 const FIRST_WARNING: Duration = Duration::from_secs(10);
@@ -94,13 +89,7 @@ fn all_pass(items: &BTreeMap<CheckId, Item>, gating: Gates) -> bool {
 impl Replica {
     /// Repeats a check until the election begins to end. None waits for another: one that gates the election
     /// may come after one that needs a leader.
-    pub async fn repeat(
-        self: Arc<Self>,
-        id: CheckId,
-        check: Check,
-        telemetry: Telemetry,
-        application: Handle,
-    ) {
+    pub async fn repeat(self: Arc<Self>, id: CheckId, check: Check, application: Handle) {
         let (mut successes, mut warn_at) = (0, None);
         let attempts = async {
             loop {
@@ -113,11 +102,11 @@ impl Replica {
                 });
                 let entry = entry(&check, &result, &mut warn_at);
                 self.checklist.change(|items| items.get_mut(&id).map(|item| item.result = result));
-                entry.into_iter().for_each(|entry| telemetry.record(entry));
+                entry.into_iter().for_each(|entry| self.commons.telemetry.record(entry));
                 next.await;
             }
         };
-        self.shutdown.begun.run_until_cancelled(attempts).await;
+        self.commons.shutdown.begun.run_until_cancelled(attempts).await;
     }
 }
 

@@ -29,7 +29,10 @@ pub use self::{
     endpoint::{Get, Miss, without_secrets},
 };
 use super::Replica;
-use crate::{Reason, Status, Token, lease::Snapshot, proto::Input, sync::lock, telemetry::describe_standing};
+use crate::{
+    Reason, Status, Token, lease::Snapshot, proto::Input, sync::lock, telemetry::describe_standing,
+    term::TermPhase,
+};
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -71,7 +74,7 @@ impl fmt::Display for Health {
 
 impl Probes {
     pub(crate) fn new(replica: Arc<Replica>) -> Self {
-        lock(&replica.leases).iter().for_each(|lease| lease.tell(Input::ShowAbility));
+        lock(&replica.leases).iter().for_each(|lease| lease.inbox.tell(Input::ShowAbility));
         Self {
             replica,
             #[cfg(feature = "metrics")]
@@ -95,7 +98,8 @@ impl Probes {
             passes = false;
             report += &line;
         }
-        if self.replica.shutdown.begun.is_cancelled() || self.statuses().iter().any(Status::is_shutting_down)
+        if self.replica.commons.shutdown.begun.is_cancelled()
+            || self.statuses().iter().any(Status::is_shutting_down)
         {
             passes = false;
             report += "[-] shutdown: the candidate is leaving the election\n";
@@ -106,8 +110,8 @@ impl Probes {
     /// Fails only if the election has ended with an error, or if work is still there after it was stopped by force.
     pub fn liveness(&self) -> Health {
         let stuck = (lock(&self.replica.leases).iter().filter_map(|lease| lease.term()))
-            .find(|term| term.forced.is_cancelled() && !term.drained.is_cancelled());
-        let report = if let Some(bad_end) = self.replica.shutdown.bad_end() {
+            .find(|term| term.read(|progress| progress.forced && progress.phase() < TermPhase::Drained));
+        let report = if let Some(bad_end) = self.replica.commons.shutdown.bad_end() {
             format!("{bad_end}\n")
         } else if let Some(term) = stuck {
             let work = term.activities.stalest().map_or("the work".into(), |(name, _)| format!("{name:?}"));

@@ -6,8 +6,8 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use kube_handover_proto::{
-    Action, Input, Machine, ProcessKey, Proof, Reason, Record, Request, RequestId, Settings, Site, Version,
-    WatchEvent, store::Store,
+    Action, Input, Machine, MachineSettings, ProcessKey, Proof, Reason, Record, Request, RequestId, Site,
+    Version, WatchEvent, store::Store,
 };
 
 use super::{Bounds, FAULTS_UNTIL, HORIZON, TIMINGS};
@@ -298,7 +298,10 @@ impl State {
         let site =
             Site { host: (id / 2).to_string().into(), boot_id: "boot".into(), netns_cookie: id as u64 };
         let proof = Some(Proof { site, process: ProcessKey(name.to_string().into()), init: None });
-        let machine = Machine::new(Settings { proof, ..Settings::new(name.identity(), TIMINGS, id as u64) });
+        let machine = Machine::new(MachineSettings {
+            proof,
+            ..MachineSettings::new(name.identity(), TIMINGS, id as u64)
+        });
         (candidate.machine, candidate.starts) = (Some(machine), None);
         self.tell(id, Input::Ready(true));
     }

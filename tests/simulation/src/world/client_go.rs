@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use kube_handover_proto::{
-    Action, Connection, Identity, Input, Instant, Now, Reason, Record, Reply, Request, RequestId, Settings,
-    Spec, Timestamp,
+    Action, Connection, Identity, Input, Instant, MachineSettings, Now, Reason, Record, Reply, Request,
+    RequestId, Spec, Timestamp,
 };
 
 use super::outsider::held_by;
@@ -29,7 +29,7 @@ enum Call {
 }
 
 pub struct ClientGo {
-    settings: Settings,
+    settings: MachineSettings,
     release: Release,
     random: fastrand::Rng,
     phase: Phase,
@@ -50,7 +50,7 @@ pub struct ClientGo {
 }
 
 impl ClientGo {
-    pub fn new(settings: Settings, release: Release) -> Self {
+    pub fn new(settings: MachineSettings, release: Release) -> Self {
         Self {
             random: fastrand::Rng::with_seed(settings.seed),
             settings,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube_handover_proto::{
-    Action, Input, Instant, Machine, Now, Proof, Reason, RequestId, Role, Settings, Standing, Trial,
+    Action, Input, Instant, Machine, MachineSettings, Now, Proof, Reason, RequestId, Role, Standing, Trial,
     WatchEvent,
 };
 
@@ -91,7 +91,7 @@ impl World<'_> {
         let role = if node.witness_of.is_some() { Role::Witness } else { Role::Candidate };
         let seed =
             fastrand::Rng::with_seed(self.scenario.seed ^ (id as u64) << 32 ^ u64::from(name.life)).u64(..);
-        let settings = Settings {
+        let settings = MachineSettings {
             role,
             proof: socket.clone(),
             reports_health: node.work.starts_in.is_some(),
@@ -101,7 +101,7 @@ impl World<'_> {
                 least: Duration::ZERO,
             }),
             once: node.once,
-            ..Settings::new(name.identity(), node.timings, seed)
+            ..MachineSettings::new(name.identity(), node.timings, seed)
         };
         let elector = match node.kind {
             Kind::Ours => Elector::Ours(Box::new(Machine::new(settings))),

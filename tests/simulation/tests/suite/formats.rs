@@ -102,7 +102,7 @@ fn the_samples_of_an_invitation_and_of_an_ending_are_read_and_written() {
     };
     is_stored_as(open, sample!("next-invited"));
     is_stored_as(accepted, sample!("next-accepted"));
-    let ending = Some(Ending::new(Reason::Shutdown, Some(std::time::Duration::from_millis(1250))));
+    let ending = Some(Farewell::new(Reason::Shutdown, Some(std::time::Duration::from_millis(1250))));
     is_stored_as(
         Mark { state: MarkState::Released, ended_well: true, ending, ..leading() },
         sample!("term-ending"),
@@ -135,7 +135,8 @@ fn revisions_after_acquiring(revision: Option<&str>, text: &str) -> Annotation<R
         limit: std::time::Duration::MAX,
         least: Default::default(),
     });
-    let mut machine = Machine::new(Settings { trial, ..Settings::new("me".into(), Timings::default(), 0) });
+    let mut machine =
+        Machine::new(MachineSettings { trial, ..MachineSettings::new("me".into(), Timings::default(), 0) });
     let record = Record::from_stored_json(lease(json!({ Revisions::KEY: text }), json!({}))).unwrap();
     let (now, mut actions) = (Now { instant: Instant::default(), wall: WallTime(0) }, Vec::new());
     machine.handle(now, Input::Ready(true), &mut actions);
@@ -372,7 +373,7 @@ proptest! {
 
     #[test]
     fn no_record_makes_a_candidate_panic_spin_or_write_an_invalid_lease(leases in proptest::collection::vec(any_lease(), 1..3)) {
-        let mut machine = Machine::new(Settings::new("me".into(), Timings::default(), 0));
+        let mut machine = Machine::new(MachineSettings::new("me".into(), Timings::default(), 0));
         let (mut instant, mut actions) = (Instant::default(), Vec::new());
         let mut feed = |input, actions: &mut Vec<Action>| {
             machine.handle(Now { instant, wall: WallTime(0) }, input, actions);

@@ -74,7 +74,8 @@ impl World {
     fn new() -> Self {
         let candidate = |index| {
             let (service, identity, addresses) = ("web".into(), identity(index), vec![address(index)]);
-            let settings = Settings { service, identity, addresses, has_pod: false, retry_period: secs(2) };
+            let settings =
+                RouterSettings { service, identity, addresses, has_pod: false, retry_period: secs(2) };
             Candidate { router: Router::new(settings), holder: None, progress: Progress::Idle }
         };
         let candidates = (0..CANDIDATES).map(candidate).collect();
@@ -94,10 +95,10 @@ impl World {
         }
     }
 
-    fn standing(&self, index: usize) -> Standing {
+    fn outlook(&self, index: usize) -> Outlook {
         let term = self.term.filter(|(leader, _)| *leader == index).map(|(_, term)| term);
         let holder = if term.is_some() { Some(index) } else { self.candidates[index].holder };
-        Standing { holder: holder.map(identity), expired: None, term }
+        Outlook { holder: holder.map(identity), expired: None, term }
     }
 
     /// The token and the address that traffic goes to.
@@ -112,7 +113,7 @@ impl World {
     }
 
     fn is_in_order(&self) -> bool {
-        let serves = self.term.is_some_and(|(_, term)| term.stage == Stage::Serving);
+        let serves = self.term.is_some_and(|(_, term)| term.stage == Serviceability::Serving);
         if serves { self.reaches_the_leader() } else { self.route().is_none() }
     }
 
@@ -163,8 +164,9 @@ impl World {
         );
         if let Some((token, _)) = self.route() {
             assert!(token >= self.routed, "{call:?} takes the route back from {}", self.routed);
-            let early =
-                self.term.is_some_and(|(_, term)| term.token.0 == token && term.stage == Stage::Starting);
+            let early = self
+                .term
+                .is_some_and(|(_, term)| term.token.0 == token && term.stage == Serviceability::Starting);
             assert!(!early, "{call:?} routes to a term that is starting");
             self.routed = token;
         }
@@ -173,12 +175,12 @@ impl World {
 
     /// Returns whether there was anything to do.
     fn advance(&mut self, index: usize) -> bool {
-        let (now, standing) = (self.now, self.standing(index));
+        let (now, outlook) = (self.now, self.outlook(index));
         let candidate = &mut self.candidates[index];
         self.candidates[index].progress = match std::mem::replace(&mut candidate.progress, Progress::Idle) {
-            Progress::Idle => match candidate.router.next(now, &standing) {
+            Progress::Idle => match candidate.router.next(now, &outlook) {
                 Next::Send(call) => {
-                    if let Some(term) = standing.term.filter(|term| term.stage == Stage::Unready) {
+                    if let Some(term) = outlook.term.filter(|term| term.stage == Serviceability::Unready) {
                         let routes = matches!(&call, Call::Patch(_, body) if !body["endpoints"][0].is_null());
                         assert!(!routes, "{call:?} routes to a term that is unready");
                         self.while_unready.push((term.token, call.clone()));
@@ -195,7 +197,7 @@ impl World {
                 Progress::Served(call, answer)
             }
             Progress::Served(call, answer) => {
-                candidate.router.on_answer(now, &standing, call, answer);
+                candidate.router.on_answer(now, &outlook, call, answer);
                 Progress::Idle
             }
         };
@@ -221,11 +223,16 @@ impl World {
             Event::Hear(index) => self.candidates[index].holder = self.term.map(|(leader, _)| leader),
             Event::Acquire(index) => {
                 self.version += 1;
-                let term = Lead { token: Version(self.version), stage: Stage::Starting, renewed: self.now };
+                let term =
+                    Lead { token: Version(self.version), stage: Serviceability::Starting, renewed: self.now };
                 self.term = Some((index, term));
             }
-            Event::BecomeHealthy => self.term.iter_mut().for_each(|(_, term)| term.stage = Stage::Serving),
-            Event::BecomeUnready => self.term.iter_mut().for_each(|(_, term)| term.stage = Stage::Unready),
+            Event::BecomeHealthy => {
+                self.term.iter_mut().for_each(|(_, term)| term.stage = Serviceability::Serving)
+            }
+            Event::BecomeUnready => {
+                self.term.iter_mut().for_each(|(_, term)| term.stage = Serviceability::Unready)
+            }
             Event::Release => self.term = None,
             Event::DeleteSlice => self.slice = None,
             Event::Pass(time) => self.now = self.now + time,
@@ -338,14 +345,14 @@ fn a_leader_gives_its_route_up_and_takes_it_back_by_one_call_each() {
 fn a_holder_that_has_expired_loses_the_route_unless_it_has_renewed_after_all() {
     for (renewals, kept) in [(0, false), (1, true)] {
         let mut world = World::led_by_the_first();
-        let standing = Standing { expired: Some(Version(world.version - renewals)), ..world.standing(1) };
+        let outlook = Outlook { expired: Some(Version(world.version - renewals)), ..world.outlook(1) };
         // Its term is over, and the Lease still names it.
         world.term.iter_mut().for_each(|(_, term)| term.token = Version(0));
         for _ in 0..100 {
             world.now = world.now + ms(100);
-            if let Next::Send(call) = world.candidates[1].router.next(world.now, &standing) {
+            if let Next::Send(call) = world.candidates[1].router.next(world.now, &outlook) {
                 let answer = world.serve(&call);
-                world.candidates[1].router.on_answer(world.now, &standing, call, answer);
+                world.candidates[1].router.on_answer(world.now, &outlook, call, answer);
             }
         }
         assert_eq!(world.route().is_some(), kept);
@@ -395,7 +402,7 @@ fn standbys_back_off_whatever_keeps_the_service_from_the_leader_and_a_new_leader
         world.lead(1);
         world.happen(Event::Advance(1, 30));
         assert!(world.reaches_the_leader());
-        assert!(world.candidates[1].router.reached(&world.standing(1)).is_some());
+        assert!(world.candidates[1].router.reached(&world.outlook(1)).is_some());
     }
 }
 
@@ -405,10 +412,10 @@ fn a_write_that_lands_after_it_was_given_up_is_reported_once() {
     world.lead(1);
     for event in [Event::Advance(1, 1), Event::TimeOut(1), Event::Advance(1, 1), Event::LandLate(0)] {
         world.happen(event);
-        assert_eq!(world.candidates[1].router.reached(&world.standing(1)), None);
+        assert_eq!(world.candidates[1].router.reached(&world.outlook(1)), None);
     }
     world.calm(secs(60));
     let news = world.candidates[1].router.take_news();
     assert_eq!(news.iter().filter(|it| **it == News::Routed(Family::V4, address(1))).count(), 1);
-    assert!(world.candidates[1].router.reached(&world.standing(1)).is_some());
+    assert!(world.candidates[1].router.reached(&world.outlook(1)).is_some());
 }

@@ -21,9 +21,9 @@ impl Observer for Account {
         match fact {
             Fact::Told { pid: SECOND, input, .. } => match input {
                 Input::Reply(_, Reply::Found(record)) | Input::Watch(_, WatchEvent::Changed(record)) => {
-                    self.chronicle.observe(Instant(now), Some(record))
+                    self.chronicle.observe(Instant(now), Some(record));
                 }
-                Input::Watch(_, WatchEvent::Deleted(_)) => self.chronicle.observe(Instant(now), None),
+                Input::Watch(_, WatchEvent::Deleted(_)) => _ = self.chronicle.observe(Instant(now), None),
                 _ => {}
             },
             Fact::Did(SECOND, Action::Begin { .. }) => {

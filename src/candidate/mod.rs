@@ -1,0 +1,102 @@
+//! What there is one of in a replica. Each of its Leases and terms is handed the same.
+
+mod settings;
+
+use std::{io, sync::Arc};
+
+use tokio::{runtime::Handle, sync::mpsc};
+
+pub(crate) use self::settings::Settings;
+use crate::{
+    api::{Link, Upstream},
+    proto::{Identity, Input},
+    runtime::{Clock, Shutdown, Thread},
+    telemetry::Telemetry,
+};
+
+/// A replica that has started. From then on its settings are fixed, and it has a name.
+pub(crate) struct Candidate {
+    pub commons: Arc<Commons>,
+    pub settings: Settings,
+    pub identity: Identity,
+}
+
+/// What a replica has before it starts, so that its handles work from the beginning.
+pub(crate) struct Commons {
+    /// The elector's connections. `None` without a cluster.
+    pub link: Option<Arc<Link>>,
+    /// The work's connections.
+    pub upstream: Arc<Upstream>,
+    pub clock: Clock,
+    pub telemetry: Telemetry,
+    pub shutdown: Shutdown,
+}
+
+/// Where the Leases are.
+pub(crate) enum Backend {
+    Cluster(Box<kube::Config>),
+    Disabled,
+    /// Runs on the caller's runtime and on tokio's clock.
+    #[cfg(feature = "testing")]
+    InProcess {
+        leases: kube::Client,
+        objects: Option<kube::Client>,
+    },
+}
+
+impl Commons {
+    pub fn new(backend: Backend) -> Arc<Self> {
+        let (link, upstream, clock) = match backend {
+            Backend::Cluster(config) => {
+                let link = Link::shared(*config);
+                (Some(link.clone()), Upstream::beside(&link), Clock::System)
+            }
+            Backend::Disabled => (None, Upstream::none(), Clock::System),
+            #[cfg(feature = "testing")]
+            Backend::InProcess { leases, objects } => (
+                Some(Arc::new(Link::through(leases.clone()))),
+                objects.map_or_else(|| Upstream::of_leases_only(leases), Upstream::through),
+                Clock::Tokio(tokio::time::Instant::now()),
+            ),
+        };
+        let (telemetry, shutdown) = Default::default();
+        Arc::new(Self { link, upstream: Arc::new(upstream), clock, telemetry, shutdown })
+    }
+
+    /// `None` unless the Leases are in a cluster.
+    pub fn config(&self) -> Option<&kube::Config> {
+        self.link.as_ref()?.config()
+    }
+
+    /// The runtime for what belongs on `thread`.
+    pub fn runtime(&self, thread: Thread) -> io::Result<Handle> {
+        match self.clock {
+            Clock::System => thread.runtime(),
+            #[cfg(feature = "testing")]
+            Clock::Tokio(_) => Ok(Handle::current()),
+        }
+    }
+}
+
+/// The way to the machine of one Lease.
+#[derive(Clone)]
+pub(crate) struct Inbox {
+    /// The Lease's name, without its namespace.
+    pub lease: Arc<str>,
+    sender: mpsc::UnboundedSender<Box<Input>>,
+}
+
+/// The inputs are boxed, since the channel keeps room for dozens of them for each Lease.
+pub(crate) type Inputs = mpsc::UnboundedReceiver<Box<Input>>;
+
+impl Inbox {
+    pub fn new(lease: &str) -> (Self, Inputs) {
+        let (sender, inputs) = mpsc::unbounded_channel();
+        (Self { lease: lease.into(), sender }, inputs)
+    }
+
+    /// What is said before the driver starts is the first that the machine hears. After its end it does nothing.
+    pub fn tell(&self, input: Input) {
+        let _ = self.sender.send(Box::new(input));
+    }
+}

@@ -1,0 +1,167 @@
+//! A controller as a part of its replica: its check, the terms that it is handed, and what its end means.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future, stream};
+use kube::runtime::reflector::Store;
+use tokio::{
+    runtime::Handle,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Warm,
+    intake::Intake,
+    object::Kind,
+    reads::{BETWEEN_LOOKS, Source},
+    reconciler::Reconciler,
+    runner::{Cue, ReconcileResult, Runner, WarmSettings},
+    triggers,
+};
+use crate::{
+    BoxError, Check, Error, Leadership, Reason,
+    replica::{
+        Replica,
+        probes::{CheckId, Gates},
+    },
+};
+
+const TIME_TO_SYNC: Duration = Duration::from_secs(1);
+const TIME_TO_CONFIRM: Duration = Duration::from_secs(30);
+
+/// A controller's line in `/readyz`, for as long as it is there.
+struct Membership {
+    replica: Arc<Replica>,
+    name: Arc<str>,
+    id: CheckId,
+}
+
+impl Membership {
+    /// A candidate without its controller would hold the Lease and do nothing.
+    fn fail(&self, error: Error) {
+        self.replica.commons.telemetry.warn(Reason::WorkFailed, error.to_string().escape_debug());
+        self.replica.commons.shutdown.fail(error);
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        // Any other drop is the application's way to remove a controller.
+        if std::thread::panicking() {
+            self.fail(Error::Panicked(format!("in the task that polls the {} controller", self.name)));
+        }
+        self.replica.checklist.remove(self.id);
+    }
+}
+
+/// Adds the controller's check at once. All else happens as the stream is polled, until the election is over.
+pub(super) fn join<K: Kind, E: std::error::Error + 'static, Failure: Send + 'static>(
+    warm: Warm<K>,
+    leadership: Leadership,
+    reconciler: impl Reconciler<K, E, Failure>,
+) -> impl Stream<Item = ReconcileResult<K, E>> {
+    let Warm { controller, workers, while_draining, first_pass, name, gates, cluster } = warm;
+    let (replica, commons) = (leadership.replica.clone(), leadership.replica.commons.clone());
+    let mut names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{number}")));
+    let name: Arc<str> = names.find(|name| !replica.checklist.has(name)).unwrap_or_default().into();
+    let source =
+        cluster.or_else(|| commons.upstream.has_objects.then(|| leadership.client())).map(Source::new);
+    let intake = Intake::new(controller.store());
+    let vetting = Vetting {
+        store: controller.store(),
+        dyntype: intake.dyntype.clone(),
+        source: source.clone(),
+        synced: CancellationToken::new(),
+        passed: CancellationToken::new(),
+    };
+    let check = Check::ready_made(&*name, Ok(vetting.clone()), Vetting::attempt);
+    let check = check.timeout(TIME_TO_CONFIRM).gates(gates);
+    let membership =
+        Membership { replica: replica.clone(), name: name.clone(), id: replica.checklist.add(&check) };
+    commons.telemetry.stats().reconciles.entry(name.clone()).or_default();
+
+    let (results, received) = mpsc::unbounded();
+    let workers = if workers == 0 { usize::MAX } else { workers.into() };
+    let runner = Runner {
+        settings: WarmSettings { name, workers, while_draining, first_pass, gates, source },
+        telemetry: commons.telemetry.clone(),
+        intake,
+        changes: triggers::changes(controller).boxed().fuse(),
+        reconciler,
+        workers: JoinSet::new(),
+        results,
+    };
+    let life = async move {
+        let membership = membership;
+        let checking = replica.repeat(membership.id, check, Handle::current());
+        let upkeep = future::join(checking, commons.upstream.clone().keep_warm());
+        let ended = tokio::select! {
+            ended = AssertUnwindSafe(runner.run(cues(leadership, vetting))).catch_unwind() => ended,
+            never = upkeep.then(|_| future::pending()) => never,
+        };
+        match ended {
+            Ok(()) if gates == Gates::Nothing => {}
+            Ok(()) => commons.shutdown.begin(Reason::WorkFinished),
+            Err(payload) => membership.fail(Error::of_panic(payload)),
+        }
+    };
+    stream::select(received, life.into_stream().filter_map(|()| future::ready(None)))
+}
+
+/// The sync of the cache, and once the controller's check has passed, each term. They end with the election.
+fn cues<K: Kind>(leadership: Leadership, vetting: Vetting<K>) -> impl Stream<Item = Cue> + Send {
+    let begun = leadership.replica.commons.shutdown.begun.clone();
+    let Vetting { store, synced, passed, .. } = vetting;
+    let ending = begun.clone();
+    let sync = async move {
+        ending.run_until_cancelled(store.wait_until_ready()).await?.ok()?;
+        synced.cancel();
+        Some(Cue::CacheSynced)
+    };
+    let terms = stream::unfold(leadership, move |mut leadership| {
+        let vetted = begun.clone().run_until_cancelled_owned(passed.clone().cancelled_owned());
+        async move {
+            vetted.await;
+            if let Some(term) = leadership.term().await {
+                return Some((Cue::Term(term.state().clone()), leadership));
+            }
+            // The cache stays current for whatever is still draining.
+            while leadership.changed().await.is_some() {}
+            None
+        }
+    });
+    sync.into_stream().filter_map(future::ready).chain(terms)
+}
+
+/// The controller's check: its cache is synced, and the reads of a term will go to where it is filled from.
+#[derive(Clone)]
+struct Vetting<K: Kind> {
+    store: Store<K>,
+    dyntype: Arc<OnceLock<K::DynamicType>>,
+    source: Option<Source>,
+    synced: CancellationToken,
+    passed: CancellationToken,
+}
+
+impl<K: Kind> Vetting<K> {
+    async fn attempt(self) -> Result<(), BoxError> {
+        timeout(TIME_TO_SYNC, self.synced.cancelled()).await.map_err(|_| "the cache is not synced")?;
+        if let Some(source) = self.source.as_ref().filter(|_| !self.store.is_empty()) {
+            let dyntype = loop {
+                match self.dyntype.get() {
+                    Some(dyntype) => break dyntype,
+                    None => sleep(BETWEEN_LOOKS).await,
+                }
+            };
+            source.confirm(&self.store, dyntype).await?;
+        }
+        self.passed.cancel();
+        Ok(())
+    }
+}
