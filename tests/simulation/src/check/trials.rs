@@ -41,10 +41,13 @@ impl Trials {
         match fact {
             Fact::Started { .. } => self.pods.push(Pod::default()),
             Fact::Stored { before, after, .. } => {
-                let acquired =
-                    |record: Option<&Record>| record.and_then(|it| it.holder().and(it.spec.acquired.clone()));
+                // On a wall clock that stands still, successive holders write the same time.
+                let term = |record: Option<&Record>| {
+                    record.and_then(|it| it.holder().cloned().zip(it.spec.acquired.clone()))
+                };
                 let released = matches!(before.map(Record::tenure), Some(Tenure::Released(Some(mark))) if mark.ended_well);
-                let follows = acquired(after).is_some() && acquired(after) != acquired(before);
+                let follows =
+                    term(after).is_some() && term(after) != term(before) && !ledger.stints.is_empty();
                 self.unreleased += u32::from(follows && !released);
                 self.stored = after.cloned();
             }

@@ -27,6 +27,12 @@ fn no_history_breaks_a_rule_and_every_rare_branch_and_limit_is_reached() {
     assert!(tally.branches.len() == Branch::ALL.len() && !tally.branches.contains(&0), "{tally}");
 }
 
+/// Three holders in a row write the same `acquireTime`, and two of them end without a release.
+#[test]
+fn no_history_with_a_stopped_wall_clock_hides_a_term_from_the_checker() {
+    assert_eq!(run(315_267..315_268).histories, 1);
+}
+
 #[test]
 fn a_seed_replays_to_the_message() {
     for seed in 0..20 {
