@@ -13,9 +13,6 @@ pub struct Args {
     /// Only the electors of this Lease [default: all]
     #[arg(long, value_name = "NAME", value_parser = crate::lease_name::parse)]
     lease: Option<String>,
-    /// Only the electors of this process. The benchmark's candidates share a Lease and a machine
-    #[arg(long, hide = true)]
-    pid: Option<i32>,
     /// Stop waiting after this long; the drain goes on [default: until it is done]
     #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
     timeout: Option<Duration>,
@@ -32,7 +29,7 @@ Examples:
 
 pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
     let limit = args.timeout.unwrap_or(Duration::MAX);
-    let reports = tokio::time::timeout(limit, prestop::hand_over(args.lease.as_deref(), args.pid))
+    let reports = tokio::time::timeout(limit, prestop::hand_over(args.lease.as_deref()))
         .await
         .map_err(|_| anyhow!("timed out after {}; the handover goes on", duration::show(limit)))?
         .context("cannot look for electors in /proc/net/unix")?;

@@ -311,7 +311,11 @@ async fn prestop_runs_the_hooks_of_a_library_elector_and_passes_over_one_that_ha
         plainly(election.hook(hook), judge).await
     })
     .await;
-    let reports = prestop::hand_over(None, Some(a.process.id().to_string().parse().unwrap())).await.unwrap();
+    // With the namespace, since the electors of other tests share this machine.
+    let hand_over =
+        async |lease| prestop::hand_over(Some(&format!("{}/{lease}", scene.namespace.name()))).await.unwrap();
+    assert!(hand_over("ended").await.is_empty());
+    let reports = hand_over(LEASE).await;
     assert_eq!(reports.iter().map(|report| report.result).collect::<Vec<_>>(), [HandOver::Released]);
     assert_eq!((scene.holder().await, scene.judge.stops().len()), (None, 1));
     a.process.line("hook told prestop").await;
