@@ -7,7 +7,6 @@ use anyhow::Context;
 /// /proc counts in hundredths of a second, whatever the kernel's own tick.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-#[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Footprint {
     pub resident_mb: f64,
     /// Without the pages of its code.

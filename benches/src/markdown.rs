@@ -1,15 +1,10 @@
 //! Tables, as the docs have them.
 
-/// The first row has the headings. Without a second, nothing is printed.
-pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) {
-    let lines = Vec::from_iter(rows.into_iter().map(|cells| format!("| {} |", cells.join(" | "))));
-    if let [headings, body @ ..] = &lines[..]
-        && !body.is_empty()
-    {
-        println!("\n{headings}\n|{}\n{}", "---|".repeat(N), body.join("\n"));
+/// Without rows, nothing is printed.
+pub fn print_table(headings: &[&str], rows: impl IntoIterator<Item = impl AsRef<[String]>>) {
+    let rows: String =
+        rows.into_iter().map(|cells| format!("\n| {} |", cells.as_ref().join(" | "))).collect();
+    if !rows.is_empty() {
+        println!("\n| {} |\n|{}{rows}", headings.join(" | "), "---|".repeat(headings.len()));
     }
-}
-
-pub fn print_under<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    print_table([headings.map(String::from)].into_iter().chain(rows));
 }

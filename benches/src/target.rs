@@ -53,21 +53,21 @@ impl Target {
         Self::new(name, usual.to_string(), here, here.meets(&usual)).sure_if(usual.is_sound && here.is_sound)
     }
 
+    pub fn print_all(targets: &[Self]) {
+        let cells = |Self { name, limit, measured, verdict }: &Self| {
+            let verdict = match verdict {
+                Verdict::Met => "met",
+                Verdict::Missed => "**missed**",
+                Verdict::CannotTell => "cannot tell",
+            };
+            [name.clone(), limit.clone(), measured.clone(), verdict.into()]
+        };
+        markdown::print_table(&["Target", "Limit", "Measured", ""], targets.iter().map(cells));
+    }
+
     fn sure_if(self, is_sure: bool) -> Self {
         Self { verdict: if is_sure { self.verdict } else { Verdict::CannotTell }, ..self }
     }
-}
-
-pub fn print(targets: &[Target]) {
-    let cells = |Target { name, limit, measured, verdict }: &Target| {
-        let verdict = match verdict {
-            Verdict::Met => "met",
-            Verdict::Missed => "**missed**",
-            Verdict::CannotTell => "cannot tell",
-        };
-        [name.clone(), limit.clone(), measured.clone(), verdict.into()]
-    };
-    markdown::print_under(["Target", "Limit", "Measured", ""], targets.iter().map(cells));
 }
 
 #[cfg(test)]

@@ -77,8 +77,7 @@ fn panel_left(index: i32) -> i32 {
 
 fn colour(contender: Contender) -> RGBColor {
     match contender {
-        Contender::Draining => OURS,
-        Contender::Warm => MUTED,
+        Contender::Warm => OURS,
         Contender::Cold => RGBColor(188, 76, 0),
     }
 }

@@ -16,11 +16,7 @@ use super::{
     replica::{self, SYNCED, ends_well, reconciles},
     spread, summary,
 };
-use crate::{
-    footprint::Footprint,
-    markdown,
-    target::{self, Target},
-};
+use crate::{footprint::Footprint, markdown, target::Target};
 
 /// For a standby to finish with its list.
 const TO_SETTLE_FOR_EACH_OBJECT: Duration = Duration::from_micros(30);
@@ -99,7 +95,7 @@ impl Pair {
     async fn start(objects: &Objects) -> Result<Self, BoxError> {
         let start = async || {
             let lease = "handovers".into();
-            let settings = replica::Settings { lease, workload: Workload::Quick, while_draining: true };
+            let settings = replica::Settings { lease, workload: Workload::Quick };
             let replica = Part::Replica(settings).start(objects.namespace.admin())?;
             replica.line(STANDING_BY).await;
             Ok::<_, BoxError>(replica)
@@ -142,15 +138,17 @@ impl Pair {
 
 fn print(size: &Size, rows: [Row; 2]) {
     let line = |title: &str, cell: fn(&Row) -> String| [title.into(), cell(&rows[0]), cell(&rows[1])];
-    markdown::print_table([
-        line(&format!("{} handovers each", size.handovers), |row| format!("{} objects", row.objects)),
+    let headings =
+        line(&format!("{} handovers each", size.handovers), |row| format!("{} objects", row.objects));
+    let lines = [
         line("Last reconcile to first, median / longest", |row| spread(row.gap)),
         line("The floor", |row| spread(row.floor)),
         line("A change in the first pass waits, median / p99 / longest", |row| spread(row.fresh)),
         line("A bare watch sees it after", |row| spread(row.bare_watch)),
         line("Memory of a replica", |row| format!("{:.0} MB", row.megabytes)),
         line("Memory of the cache alone", |row| format!("{:.0} MB", row.cache_megabytes)),
-    ]);
+    ];
+    markdown::print_table(&headings.each_ref().map(String::as_str), lines);
 
     let mut targets = Vec::new();
     for Row { objects, gap, floor, fresh, bare_watch, .. } in &rows {
@@ -163,5 +161,5 @@ fn print(size: &Size, rows: [Row; 2]) {
     }
     let [small, large] = rows.map(|row| row.megabytes / row.cache_megabytes);
     targets.push(Target::ratio_at_most("Growth of memory, to that of the cache", 1.05, large / small));
-    target::print(&targets);
+    Target::print_all(&targets);
 }

@@ -28,7 +28,7 @@ struct Options {
     #[arg(long)]
     quick: bool,
     /// Whose rollouts to measure
-    #[arg(long, value_delimiter = ',', default_value = "draining,cold")]
+    #[arg(long, value_delimiter = ',', default_value = "warm,cold")]
     contenders: Vec<Contender>,
     /// Draw the waits across a rollout into this SVG file
     #[arg(long)]

@@ -42,8 +42,8 @@ pub async fn measure(cluster: &Cluster, time: Duration) -> Result<(), BoxError> 
         let renewals = (intervals.len() - 1).to_string();
         table.push([title.to_string(), renewals, format!("{longest:.3?}"), format!("{ratio:.3}×")]);
     }
-    markdown::print_under(
-        ["The application", "Renewals", "Longest interval", "Against the retry period"],
+    markdown::print_table(
+        &["The application", "Renewals", "Longest interval", "Against the retry period"],
         table,
     );
     Ok(())

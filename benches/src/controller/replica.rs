@@ -22,7 +22,6 @@ pub const RECONCILED: &str = "\"object\"";
 pub struct Settings {
     pub lease: String,
     pub workload: Workload,
-    pub while_draining: bool,
 }
 
 /// It steps down on SIGUSR1.
@@ -31,7 +30,7 @@ pub async fn run(settings: Settings) -> Result<(), BoxError> {
     let election = Election::new(config, settings.lease).identity(format!("replica-{}", std::process::id()));
     let (mut leadership, mut requests) = (election.leadership(), signal(SignalKind::user_defined1())?);
     let controller = Controller::new(Api::default_namespaced(leadership.client()), Default::default());
-    let warm = Warm::new(controller, WORKERS).reconcile_while_draining(settings.while_draining);
+    let warm = Warm::new(controller, WORKERS);
     let context = |_| Arc::new(settings.workload);
     let results = warm.stream_per_term(leadership.clone(), reconcile, |_, never, _| match *never {}, context);
     tokio::spawn(async move {

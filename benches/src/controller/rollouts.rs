@@ -17,10 +17,7 @@ use super::{
     replica::{self, RECONCILED, ends_well, reconciles},
     spread, summary,
 };
-use crate::{
-    markdown,
-    target::{self, Target},
-};
+use crate::{markdown, target::Target};
 
 const LONGEST_P99_MS: f64 = 100.0;
 const TIMES_BELOW_THE_PEER: f64 = 30.0;
@@ -36,8 +33,6 @@ pub const WORKLOADS: [(Workload, &str); 3] = [
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Contender {
     /// `Warm`
-    Draining,
-    /// `Warm`, with `reconcile_while_draining(false)`
     Warm,
     /// A cold `Controller` behind kube-leader-election
     Cold,
@@ -46,17 +41,15 @@ pub enum Contender {
 impl Contender {
     pub fn title(self) -> &'static str {
         match self {
-            Self::Draining => "kube-handover",
-            Self::Warm => "kube-handover, idle in a drain",
+            Self::Warm => "kube-handover",
             Self::Cold => "kube-leader-election, cold start",
         }
     }
 
     fn start(self, objects: &Objects, workload: Workload, identity: &str) -> Result<Process, BoxError> {
         let (access, lease) = (objects.namespace.admin(), format!("{self:?}-{workload:?}").to_lowercase());
-        if self != Self::Cold {
-            let while_draining = self == Self::Draining;
-            return Part::Replica(replica::Settings { lease, workload, while_draining }).start(access);
+        if self == Self::Warm {
+            return Part::Replica(replica::Settings { lease, workload }).start(access);
         }
         let mut peer = command(&*PEER);
         peer.envs(access.environment()).arg(serde_json::to_string(&workload)?).envs([
@@ -172,7 +165,7 @@ fn print(objects: &Objects, size: &Size, rollouts: &[Rollout]) {
             .map(move |it| [title.into(), it.contender.title().into(), spread(it.calm), spread(it.across)])
     });
     let (calm, across) = (format!("In calm, {calm:.0?}"), format!("Across the rollout, {rollout:?}"));
-    markdown::print_under(["Workload", "Contender", &calm, &across], rows);
+    markdown::print_table(&["Workload", "Contender", &calm, &across], rows);
     let reconciles: usize = rollouts.iter().map(|it| it.reconciles).sum();
     let changes: usize = rollouts.iter().map(|it| it.changes).sum();
     println!(
@@ -184,7 +177,7 @@ fn print(objects: &Objects, size: &Size, rollouts: &[Rollout]) {
         let p99 = |contender| {
             Some(rollouts.iter().find(|it| (it.workload, it.contender) == (workload, contender))?.p99_across)
         };
-        let Some(ours) = p99(Contender::Draining) else { continue };
+        let Some(ours) = p99(Contender::Warm) else { continue };
         let (name, limit) = (format!("{title}: p99 across the rollout"), format!("< {LONGEST_P99_MS} ms"));
         targets.push(Target::new(name, limit, time(ours), ours < LONGEST_P99_MS));
         if let Some(ratio) = p99(Contender::Cold).map(|peer| peer / ours) {
@@ -193,5 +186,5 @@ fn print(objects: &Objects, size: &Size, rollouts: &[Rollout]) {
             targets.push(Target::new(name, limit, format!("{ratio:.0}×"), ratio >= TIMES_BELOW_THE_PEER));
         }
     }
-    target::print(&targets);
+    Target::print_all(&targets);
 }

@@ -16,19 +16,19 @@ use std::{fs, path::PathBuf, process::Stdio};
 
 use anyhow::{Context, ensure};
 use clap::builder::RangedU64ValueParser;
-use futures::future::{OptionFuture, join_all};
+use futures::future::join_all;
 use kube_handover::BoxError;
 use kube_handover_cli::bench::{
     harness::{Kind, Site},
     measure,
     options::{Options, ensure_writable},
-    report::Report,
+    report::{Report, table},
     scenario::{self, SIGTERM, STANDBYS_10, Scenario, Series, Size, Stage},
 };
 use kube_handover_lab::{Access, Cluster, cargo};
 
-use self::findings::{Failures, Findings};
-use crate::part;
+use self::findings::Findings;
+use crate::{markdown, part};
 
 const STANDBYS_100: Scenario = Scenario {
     name: "standbys-100",
@@ -40,16 +40,18 @@ const STANDBYS_100: Scenario = Scenario {
     ..STANDBYS_10
 };
 
+/// These time no gap, and each has a module that measures it.
+const APART: [Scenario; 5] = [
+    requests::REQUESTS,
+    terms::TERMS,
+    requests::FAILED_ACQUIRES,
+    idling::FOOTPRINT,
+    many_leases::MANY_LEASES,
+];
+
 fn scenarios() -> Vec<Scenario> {
-    let apart = [
-        idling::FOOTPRINT,
-        requests::REQUESTS,
-        requests::FAILED_ACQUIRES,
-        terms::TERMS,
-        many_leases::MANY_LEASES,
-    ];
-    [&scenario::ALL[..], &[STANDBYS_100, slow_start::SLOW_START], &relay::ROUND_TRIPS.map(|it| it.0), &apart]
-        .concat()
+    let round_trips = relay::ROUND_TRIPS.map(|(scenario, _)| scenario);
+    [&scenario::ALL[..], &[STANDBYS_100, slow_start::SLOW_START], &round_trips, &APART].concat()
 }
 
 #[derive(clap::Parser)]
@@ -89,60 +91,58 @@ async fn run(args: Args) -> anyhow::Result<()> {
     peers::prepare(&plan);
     let cluster = Cluster::start().await;
     let site = Site::open(cluster.admin().config(), binary).await?;
-    let findings = site.use_for(measure_all(&site, cluster.admin(), plan, args.leases)).await?;
-    args.options.publish(&findings, || {
+    let (report, findings) = site.use_for(measure_all(&site, cluster.admin(), plan, args.leases)).await?;
+    args.options.publish(&serde_json::json!({ "report": report, "findings": findings }), || {
+        println!("{}", table::setting(&report));
+        markdown::print_table(&table::HEADINGS, report.rows.iter().map(table::cells));
         findings.print();
         Ok(())
     })?;
     if let Some(path) = &args.chart {
-        fs::write(path, chart::render(&findings.report)?)?;
+        fs::write(path, chart::render(&report)?)?;
     }
-    findings.report.ensure_sound()
+    report.ensure_sound()
 }
 
 async fn measure_all(
     site: &Site,
     admin: &Access,
-    mut plan: Vec<Series>,
+    plan: Vec<Series>,
     leases: usize,
-) -> anyhow::Result<Findings> {
-    let mut take = |scenario| Vec::from_iter(plan.extract_if(.., |series| series.scenario == scenario));
-    let (idling, idle_requests, crowd) =
-        (take(idling::FOOTPRINT), take(requests::REQUESTS), take(requests::FAILED_ACQUIRES));
-    let (terms, many) = (take(terms::TERMS).pop(), take(many_leases::MANY_LEASES).pop());
-    let plan = plan.into_iter().flat_map(slow_start::cold_and_warm).map(|series| relay::routed(site, series));
+) -> anyhow::Result<(Report, Findings)> {
+    let (apart, gaps): (Vec<_>, Vec<_>) = plan.into_iter().partition(|it| APART.contains(&it.scenario));
+    let gaps = gaps.into_iter().flat_map(slow_start::cold_and_warm).map(|series| relay::routed(site, series));
     let (slow, fast): (Vec<_>, Vec<_>) =
-        plan.collect::<anyhow::Result<Vec<_>>>()?.into_iter().partition(|series| series.stage == Stage::Slow);
+        gaps.collect::<anyhow::Result<Vec<_>>>()?.into_iter().partition(|series| series.stage == Stage::Slow);
+    let measure_apart = async |series: &Series| {
+        let name = format!("{}, {}", series.scenario.name, series.setup.contender.name);
+        tracing::info!("measuring {name}");
+        let outcome = match series.scenario {
+            it if it == terms::TERMS => terms::measure(site, admin, series).await,
+            it if it == idling::FOOTPRINT => idling::measure(site, series).await,
+            it if it == many_leases::MANY_LEASES => many_leases::measure(site, series, leases).await,
+            _ => requests::measure(site, admin, series).await,
+        };
+        outcome.context(name)
+    };
+    let in_stage = |stage| join_all(apart.iter().filter(move |it| it.stage == stage).map(&measure_apart));
 
-    let failures = Failures::default();
-    let count = async |series| failures.note(series, requests::measure(site, admin, series)).await;
     let mut rows = measure::run(site, &fast).await?;
-    let idling = join_all(idling.iter().map(|it| failures.note(it, idling::measure(site, it)))).await;
-    // Acquires fail once a handover outlasts the head start, so this count needs the machine to itself.
-    let crowd = join_all(crowd.iter().map(&count)).await;
-    let (slow, idle_requests, terms, soaked) = futures::join!(
-        measure::run(site, &slow),
-        join_all(idle_requests.iter().map(&count)),
-        OptionFuture::from(terms.as_ref().map(|it| failures.note(it, terms::measure(site, admin, it)))),
-        OptionFuture::from(many.as_ref().map(|it| failures.note(it, many_leases::soak(site, it, leases)))),
-    );
+    let (slow, mut outcomes) = futures::join!(measure::run(site, &slow), in_stage(Stage::Slow));
     rows.extend(slow?);
     rows.sort_by_key(|row| scenarios().iter().position(|scenario| scenario.name == row.scenario));
-    // These handovers are timed, so they wait until everything else is over.
-    let many = many.as_ref().zip(soaked.flatten());
-    let many =
-        OptionFuture::from(many.map(|(it, soaked)| failures.note(it, many_leases::measure(soaked)))).await;
+    for scenario in APART.iter().filter(|scenario| scenario.stage != Stage::Slow) {
+        outcomes.extend(in_stage(scenario.stage).await);
+    }
 
-    let mut findings = Findings {
-        report: Report::new(site.version().await, rows),
-        idling: idling.into_iter().flatten().collect(),
-        requests: idle_requests.into_iter().chain(crowd).flatten().collect(),
-        terms: terms.flatten(),
-        many_leases: many.flatten(),
-        targets: Vec::new(),
-    };
-    findings.conclude(failures);
-    Ok(findings)
+    let (mut report, mut findings) = (Report::new(site.version().await, rows), Findings::default());
+    for outcome in outcomes {
+        // A failure ends its own series only, so that a long run is not lost to it.
+        outcome.map_or_else(|error| report.failures.push(format!("{error:#}")), |found| findings.add(found));
+    }
+    report.overlaps += findings.overlaps;
+    findings.targets.splice(..0, targets::judge(&report));
+    Ok((report, findings))
 }
 
 /// The binary as the Dockerfile builds it, which is what runs in a pod.

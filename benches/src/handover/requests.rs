@@ -10,11 +10,14 @@ use std::{
 use anyhow::Context;
 use kube_handover_cli::bench::{
     harness::{Group, Kind, MemberId, Setup, Site},
+    report::figures,
     scenario::{Prelude, SIGTERM, Scenario, Series, Size, Stage},
     statistics::median,
 };
 use kube_handover_lab::{Access, Proxy, Requests};
-use serde::Serialize;
+
+use super::Findings;
+use crate::target::Target;
 
 pub const REQUESTS: Scenario = Scenario {
     name: "requests",
@@ -29,6 +32,8 @@ pub const FAILED_ACQUIRES: Scenario = Scenario {
     name: "failed-acquires",
     about: "Acquires that fail among 100 standbys",
     kinds: &[Kind::Library],
+    // Acquires fail once a handover outlasts the head start, so this count needs the machine to itself.
+    stage: Stage::Fast("counted crowd"),
     fast: Size { samples: 20, leases: 1 },
     standbys: 100,
     ..SIGTERM
@@ -37,20 +42,7 @@ pub const FAILED_ACQUIRES: Scenario = Scenario {
 /// Requests this long after the new work's start still belong to the handover.
 const STRAGGLERS: Duration = Duration::from_millis(300);
 
-#[derive(Serialize)]
-pub struct Count {
-    pub scenario: &'static str,
-    pub contender: String,
-    /// Of the idle leader, and of its standby.
-    pub per_minute: Option<[f64; 2]>,
-    /// The median.
-    pub per_handover: f64,
-    /// Only our own writes are known to be JSON, which the proxy can read.
-    pub failed_acquires: Option<usize>,
-    pub overlaps: usize,
-}
-
-pub async fn measure(site: &Site, admin: &Access, series: &Series) -> anyhow::Result<Count> {
+pub async fn measure(site: &Site, admin: &Access, series: &Series) -> anyhow::Result<Findings> {
     let Series { scenario, setup, .. } = series;
     let proxies = Rc::new(RefCell::new(BTreeMap::<MemberId, Proxy>::new()));
     let (started, admin) = (proxies.clone(), admin.clone());
@@ -91,12 +83,29 @@ pub async fn measure(site: &Site, admin: &Access, series: &Series) -> anyhow::Re
             failed_acquires += refused.filter(|claim| claim.status == Some(409)).count();
         }
     }
-    Ok(Count {
-        scenario: scenario.name,
-        contender: setup.contender.name.clone(),
-        per_minute,
-        per_handover: median(&per_handover).context("no handover")?,
-        failed_acquires: matches!(setup.contender.kind, Kind::Library | Kind::Run).then_some(failed_acquires),
-        overlaps: group.timeline().overlaps(),
-    })
+    let (name, per_handover) = (&setup.contender.name, median(&per_handover).context("no handover")?);
+    let mut row = vec![("Contender", name.clone())];
+    let target = if let Some([leader, standby]) = per_minute {
+        row.extend([
+            ("Idle leader, a minute", figures(leader)),
+            ("Idle standby, a minute", figures(standby)),
+        ]);
+        Target::new(
+            format!("{name}: an idle standby's requests a minute"),
+            "≤ 3",
+            figures(standby),
+            standby <= 3.0,
+        )
+    } else {
+        row.push(("Standbys", scenario.standbys.to_string()));
+        Target::count_at_most(
+            format!("{name}, {} standbys: failed acquires", scenario.standbys),
+            0,
+            failed_acquires,
+        )
+    };
+    row.push(("One handover", per_handover.to_string()));
+    let is_ours = matches!(setup.contender.kind, Kind::Library | Kind::Run);
+    let targets = Vec::from_iter(is_ours.then_some(target));
+    Ok(Findings { figures: vec![row], targets, overlaps: group.timeline().overlaps() })
 }

@@ -1,34 +1,20 @@
-//! The project's targets, each against what this run measured. One that the run did not cover is left out.
+//! The targets for gaps, each against what this run measured. One that the run did not cover is left out.
 
 use kube_handover_cli::bench::{
     harness::{Kind, Timings},
-    report::{Report, figures, time},
+    report::{Report, time},
     scenario::{DEAD_SUCCESSOR, IDLE, LEASE_60, LEASE_180, SIGTERM, Scenario},
     statistics::{Summary, median, p99},
 };
 use kube_handover_proto::LONGEST_HEAD_START;
 
-use super::{
-    STANDBYS_100,
-    findings::Findings,
-    idling::Idling,
-    many_leases::ManyLeases,
-    requests::{Count, FAILED_ACQUIRES},
-    slow_start::SLOW_START,
-    terms::Terms,
-};
+use super::{STANDBYS_100, slow_start::SLOW_START};
 use crate::{
     interval::{Interval, Statistic},
     target::Target,
 };
 
-/// A few pages that an allocator may touch late. A leak of 300 bytes a term is more.
-const FLAT_MB: f64 = 0.25;
-/// Of a process with many Leases, its watches included.
-const MOST_CONNECTIONS: usize = 100;
-
-pub fn judge(findings: &Findings) -> Vec<Target> {
-    let report = &findings.report;
+pub fn judge(report: &Report) -> Vec<Target> {
     let mut targets = vec![Target::count_at_most("overlaps", 0, report.overlaps)];
     for (name, scenario, contender, statistic, limit) in [
         ("library: median gap", SIGTERM, "library", median as Statistic, 1.25),
@@ -52,13 +38,7 @@ pub fn judge(findings: &Findings) -> Vec<Target> {
         let gap = |scenario| report.row(scenario, contender)?.gap_ms;
         let gaps = gap(SIGTERM).zip(gap(DEAD_SUCCESSOR));
         targets.extend(gaps.into_iter().flat_map(|(usual, gap)| dead_successor(contender, usual, gap)));
-        targets.extend(
-            findings.requests.iter().filter(|count| count.contender == contender).filter_map(requests),
-        );
     }
-    targets.extend(findings.idling.iter().filter(|idling| idling.contender == "run").flat_map(footprint));
-    targets.extend(findings.terms.as_ref().map(flat));
-    targets.extend(findings.many_leases.iter().flat_map(many_leases));
     targets
 }
 
@@ -104,55 +84,6 @@ fn dead_successor(contender: &str, usual: Summary, gap: Summary) -> [Target; 2] 
         let (name, cost) = (format!("{contender}: the {which} cost of a dead successor"), gap - usual.median);
         Target::new(name, format!("≤ {}", time(limit)), time(cost), cost <= limit)
     })
-}
-
-fn requests(count: &Count) -> Option<Target> {
-    let contender = &count.contender;
-    if count.scenario == FAILED_ACQUIRES.name {
-        let name = format!("{contender}, 100 standbys: failed acquires");
-        return Some(Target::count_at_most(name, 0, count.failed_acquires?));
-    }
-    let [_, rate] = count.per_minute?;
-    Some(Target::new(
-        format!("{contender}: an idle standby's requests a minute"),
-        "≤ 3",
-        figures(rate),
-        rate <= 3.0,
-    ))
-}
-
-fn footprint(Idling { leader, standby, .. }: &Idling) -> [Target; 2] {
-    let (mb, cpu) =
-        (leader.resident_mb.max(standby.resident_mb), leader.cpu_percent.max(standby.cpu_percent));
-    [
-        Target::new("run: resident memory", "< 10 MB", format!("{mb:.1} MB"), mb < 10.0),
-        Target::new("run: share of a core when idle", "< 0.1%", format!("{cpu:.3}%"), cpu < 0.1),
-    ]
-}
-
-fn flat(terms: &Terms) -> Target {
-    let growth = terms.late.resident_mb - terms.early.resident_mb;
-    let name = format!("run: growth from term {} to term {}", terms.early_terms, terms.terms);
-    Target::new(name, format!("< {FLAT_MB} MB"), format!("{growth:.2} MB"), growth < FLAT_MB)
-}
-
-fn many_leases(ManyLeases { few, many }: &ManyLeases) -> [Target; 6] {
-    let name = |what: &str| format!("{} Leases: {what}", many.leases);
-    let from_few = |what: &str| name(&format!("{what}, to that for {}", few.leases));
-    let linear = many.leases as f64 / few.leases as f64;
-    let to_bare_writes = many.handover_ms / many.bare_writes_ms;
-    [
-        Target::count_at_most(name(&format!("lost in {} s", many.soak_seconds)), 0, many.lost),
-        Target::ratio_at_most(name("handover, to two bare writes for each"), 2.0, to_bare_writes),
-        Target::count_at_most(
-            name("threads, as many as for a tenth of them"),
-            few.leader.threads,
-            many.leader.threads,
-        ),
-        Target::count_at_most(name("connections"), MOST_CONNECTIONS, many.leader.tcp_connections),
-        Target::ratio_at_most(from_few("handover time"), linear, many.handover_ms / few.handover_ms),
-        Target::ratio_at_most(from_few("memory"), linear, many.leader.resident_mb / few.leader.resident_mb),
-    ]
 }
 
 #[cfg(test)]

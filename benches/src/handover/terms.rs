@@ -3,34 +3,28 @@
 use anyhow::ensure;
 use kube_handover_cli::bench::{
     harness::{Group, Kind, Site},
-    scenario::{SIGTERM, Scenario, Series, Size},
+    scenario::{SIGTERM, Scenario, Series, Size, Stage},
 };
 use kube_handover_lab::{Access, command};
-use serde::Serialize;
 use tokio::process::Command;
 
-use crate::footprint::Footprint;
+use super::Findings;
+use crate::{footprint::Footprint, target::Target};
 
 pub const TERMS: Scenario = Scenario {
     name: "terms",
     about: "The memory of `run` over 1,000 terms, or as many as --samples says",
     kinds: &[Kind::Run],
-    fast: Size { samples: 1000, leases: 1 },
+    stage: Stage::Slow,
+    slow: Size { samples: 1000, leases: 1 },
     ..SIGTERM
 };
 
-/// One `run` process, early and late in its life.
-#[derive(Serialize)]
-pub struct Terms {
-    pub early_terms: usize,
-    pub early: Footprint,
-    pub terms: usize,
-    pub late: Footprint,
-    pub overlaps: usize,
-}
+/// A few pages that an allocator may touch late. A leak of 300 bytes a term is more.
+const FLAT_MB: f64 = 0.25;
 
 /// Two processes pass the Lease back and forth, until the first has had enough terms.
-pub async fn measure(site: &Site, admin: &Access, series: &Series) -> anyhow::Result<Terms> {
+pub async fn measure(site: &Site, admin: &Access, series: &Series) -> anyhow::Result<Findings> {
     let mut group = Group::new(site, series.setup.clone());
     let watched = group.add_leader().await?;
     group.add_standby().await?;
@@ -56,5 +50,16 @@ pub async fn measure(site: &Site, admin: &Access, series: &Series) -> anyhow::Re
     let (terms, early_terms) = (series.size.samples, series.size.samples.div_ceil(10));
     let early = footprint_after(&mut group, early_terms).await?;
     let late = footprint_after(&mut group, terms).await?;
-    Ok(Terms { early_terms, early, terms, late, overlaps: group.timeline().overlaps() })
+    let growth = late.resident_mb - early.resident_mb;
+    let name = format!("run: growth from term {early_terms} to term {terms}");
+    let flat = Target::new(name, format!("< {FLAT_MB} MB"), format!("{growth:.2} MB"), growth < FLAT_MB);
+    let rows = [(early_terms, early), (terms, late)].map(|(terms, used)| {
+        vec![
+            ("Terms of `run`", terms.to_string()),
+            ("Resident", format!("{:.2} MB", used.resident_mb)),
+            ("Threads", used.threads.to_string()),
+            ("Descriptors", used.descriptors.to_string()),
+        ]
+    });
+    Ok(Findings { figures: rows.into(), targets: vec![flat], overlaps: group.timeline().overlaps() })
 }

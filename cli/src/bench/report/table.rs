@@ -3,7 +3,7 @@
 use super::{Report, Row, figures, time};
 use crate::{bench::scenario::SIGTERM, text};
 
-const HEADINGS: [&str; 12] = [
+pub const HEADINGS: [&str; 12] = [
     "SCENARIO",
     "CONTENDER",
     "N",
@@ -20,7 +20,7 @@ const HEADINGS: [&str; 12] = [
 
 pub fn print(report: &Report) -> anyhow::Result<()> {
     text::print(&format!("{}\n", setting(report)))?;
-    text::print_table(gaps(report))?;
+    text::print_table([HEADINGS.map(String::from)].into_iter().chain(report.rows.iter().map(cells)))?;
     cost_of_a_rollout(report).map_or(Ok(()), |cost| text::print(&format!("\n{cost}")))
 }
 
@@ -31,12 +31,7 @@ pub fn setting(report: &Report) -> String {
     format!("API server {version}; candidates on {} cores.{build}", report.cores)
 }
 
-/// The headings, and a line for each row.
-pub fn gaps(report: &Report) -> impl Iterator<Item = [String; 12]> {
-    [HEADINGS.map(String::from)].into_iter().chain(report.rows.iter().map(cells))
-}
-
-fn cells(row: &Row) -> [String; 12] {
+pub fn cells(row: &Row) -> [String; 12] {
     [
         Some(row.scenario.to_owned()),
         Some(row.contender.clone()),
