@@ -1,4 +1,4 @@
-# Alerts for every Lease whose candidates are scraped, and the series for an SLO. docs/alerts.md is their runbook.
+# Alerts for every Lease whose candidates are scraped, and the series for an SLO. docs/troubleshooting.md is their runbook.
 # For a Prometheus without the operator:  sed '1,/^spec:/d' deploy/alerts.yaml > kube-handover.rules.yml
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

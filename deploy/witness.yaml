@@ -1,5 +1,5 @@
 # run.yaml with crash takeover, and a sidecar that releases the Lease as soon as the worker's container is dead.
-# It needs Kubernetes 1.29 and Linux 5.14. Read "Crash takeover" in docs/safety.md first.
+# It needs Kubernetes 1.29 and Linux 5.14. Read "Taking over after a crash" in docs/operations.md first.
 # For a program that uses the library, add the same init container, and call `.crash_takeover(true)`.
 apiVersion: apps/v1
 kind: Deployment

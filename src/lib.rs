@@ -75,6 +75,6 @@ mod guides {
     mod controllers {}
     #[doc = include_str!("../docs/migrating.md")]
     mod migrating {}
-    #[doc = include_str!("../docs/observability.md")]
-    mod observability {}
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
 }

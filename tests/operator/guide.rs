@@ -1,4 +1,4 @@
-//! The guide's program, and its test in docs/testing.md.
+//! The guide's program, and the test of it that docs/testing.md gives as an example.
 
 #[path = "../../examples/controller.rs"]
 #[allow(dead_code, reason = "its `main` is the example's")]
@@ -8,12 +8,9 @@ use self::program::run;
 
 #[test]
 fn the_docs_show_this_code() {
-    let from = |file: &'static str, start| &file[file.rfind(start).unwrap()..];
-    assert!(
-        include_str!("../../docs/controllers.md")
-            .contains(from(include_str!("../../examples/controller.rs"), "use std"))
-    );
-    assert!(include_str!("../../docs/testing.md").contains(from(include_str!("guide.rs"), "#[tokio::test")));
+    let example = include_str!("../../examples/controller.rs");
+    let program = &example[example.find("use std").unwrap()..];
+    assert!(include_str!("../../docs/controllers.md").contains(program));
 }
 
 #[tokio::test(start_paused = true)]

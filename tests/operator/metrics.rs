@@ -12,7 +12,7 @@ use prometheus_client::{metrics::counter::Counter, registry::Registry};
 
 use crate::{maps::put, web::sample};
 
-const PAGE: &str = include_str!("../../docs/observability.md");
+const PAGE: &str = include_str!("../../docs/reference.md");
 
 #[tokio::test]
 async fn a_term_shows_in_every_metric() {
@@ -106,7 +106,7 @@ fn two_elections_join_the_applications_registry() {
 
 /// The first cell of each row in the tables under one heading, without its backticks.
 fn listed(heading: &str) -> Vec<&'static str> {
-    let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    let section = PAGE.split("\n## ").find(|section| section.lines().next() == Some(heading)).unwrap();
     let mut names: Vec<_> =
         section.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
     names.sort_unstable();

@@ -21,7 +21,7 @@ const RECORD: &str = "kube-handover/injected";
 pub const ANNOTATIONS: &str = "/metadata/annotations";
 pub const COMMAND: &str = "/container/command";
 
-/// A stored format: see "The record" in docs/commands.md.
+/// A stored format: see docs/design/annotations.md.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UndoRecord {

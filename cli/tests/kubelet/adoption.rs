@@ -1,4 +1,4 @@
-//! A Go operator at 180/120/3 s, adopted by the commands in docs/migrating.md as they stand there.
+//! A Go operator at 180/120/3 s, adopted by the commands in docs/programs.md as they stand there.
 
 use std::{env, os::unix::fs::symlink, process::Command, time::Duration};
 
@@ -7,7 +7,7 @@ use crate::{
     summary,
 };
 
-const GUIDE: &str = include_str!("../../../docs/migrating.md");
+const GUIDE: &str = include_str!("../../../docs/programs.md");
 const ROLLOUTS: usize = 2;
 /// client-go polls at most 2.2 retry periods apart, and the pod that it takes over in may still be starting.
 const LIMIT: Duration = Duration::from_secs(15);

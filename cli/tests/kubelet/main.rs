@@ -1,6 +1,6 @@
 //! The manifests in deploy/ on a real kubelet: `cargo test --test kubelet [-- FILTER...]`.
 //!
-//! It is not among the default tests, since it needs root and a container runtime (see docs/operations.md).
+//! It is not among the default tests, since it needs root and a container runtime (see docs/design/kubelet-suite.md).
 
 mod adoption;
 mod app;

@@ -1,4 +1,4 @@
-//! What we store on a Lease besides its spec. This is a stored format: see `docs/annotations.md`.
+//! What we store on a Lease besides its spec. This is a stored format: see `docs/design/annotations.md`.
 
 use std::{sync::Arc, time::Duration};
 

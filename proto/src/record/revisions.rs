@@ -1,4 +1,4 @@
-//! The revisions that have led, or tried to. This is a stored format: see `docs/annotations.md`.
+//! The revisions that have led, or tried to. This is a stored format: see `docs/design/annotations.md`.
 
 use std::{fmt, sync::Arc};
 

@@ -153,7 +153,7 @@ impl Dice {
                 may_watch: node.may_watch,
                 ..Node::witness(main, self.span(ms(1), lease))
             });
-            // Another candidate in its network namespace may have only the socket to go by: see docs/safety.md.
+            // Another candidate in its network namespace may have only the socket to go by: see docs/design/safety.md.
             let alone = candidates.iter().filter(|other| other.pod == Some(pod)).count() == 1;
             for _ in 0..self.0.u32(1..=4) {
                 let act = match self.0.u32(..8) {

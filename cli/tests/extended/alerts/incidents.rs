@@ -8,7 +8,7 @@ use kube_handover_lab::{
     free_port,
 };
 
-use super::{RUNBOOK, prometheus::Prometheus};
+use super::prometheus::Prometheus;
 
 /// One Lease, and the ports of its pods.
 struct Site {
@@ -61,7 +61,8 @@ impl Site {
 
     /// The first query of the docs, for this Lease.
     fn leaderless_seconds(&self) -> String {
-        let query = RUNBOOK.split("```promql\n").nth(1).unwrap().lines().next().unwrap();
+        let guide = include_str!("../../../../docs/operations.md");
+        let query = guide.split("```promql\n").nth(1).unwrap().lines().next().unwrap();
         query.replace('[', &(self.only("", "") + "["))
     }
 }

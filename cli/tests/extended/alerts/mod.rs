@@ -10,7 +10,7 @@ use serde_json::Value;
 
 const ALERTS: &str = include_str!("../../../../deploy/alerts.yaml");
 const MONITOR: &str = include_str!("../../../../deploy/podmonitor.yaml");
-const RUNBOOK: &str = include_str!("../../../../docs/alerts.md");
+const RUNBOOK: &str = include_str!("../../../../docs/troubleshooting.md");
 
 fn parse(yaml: &str) -> Value {
     serde_saphyr::from_str(yaml).unwrap()

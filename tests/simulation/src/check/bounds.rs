@@ -1,4 +1,4 @@
-//! By when a term's work has to be gone. The times are those of `docs/safety.md`, and none is the machine's.
+//! By when a term's work has to be gone. The times are those of `docs/design/safety.md`, and none is the machine's.
 
 use std::time::Duration;
 

@@ -14,7 +14,7 @@ use crate::{
 
 macro_rules! limits {
     ($($(#[$about:meta])+ $limit:ident <= $ceiling:literal,)+) => {
-        /// A limit that `docs/safety.md` states. Each overlap has an example of its name, and a seeded bug that abuses it.
+        /// A limit that `docs/design/safety.md` states. Each overlap has an example of its name, and a seeded bug that abuses it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Limit {
             $($(#[$about])+ $limit,)+
