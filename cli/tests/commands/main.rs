@@ -19,6 +19,7 @@ mod kubectl_habits;
 mod packaging;
 mod program;
 mod program_probes;
+mod reference;
 mod release_after;
 mod release_timeout;
 mod run;
