@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kube_handover_lab::command;
-
-use crate::support::*;
+use kube_handover_lab::{command, commands::*};
 
 const PAGE: &str = include_str!("../../../docs/reference.md");
 
