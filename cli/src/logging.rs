@@ -83,12 +83,12 @@ impl Log {
     }
 }
 
-static BACKLOG: Backlog = Backlog {
+static BACKLOG: LineQueue = LineQueue {
     state: Mutex::new(BacklogState { lines: VecDeque::new(), dropped: 0, writing: false }),
     changed: Condvar::new(),
 };
 
-struct Backlog {
+struct LineQueue {
     state: Mutex<BacklogState>,
     changed: Condvar,
 }
@@ -99,7 +99,7 @@ struct BacklogState {
     writing: bool,
 }
 
-impl Backlog {
+impl LineQueue {
     fn lock(&self) -> MutexGuard<'_, BacklogState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use kube_handover::internals::{Leases, name_in_token, with_causes};
 use kube_handover_proto::{
     Record, TIME_TO_RELEASE,
-    commands::{Disuse, OwnName, Pod, Program, Refusal, Unsure, Usage},
+    commands::{Disuse, OwnName, Pod, Program, NoRelease, Unsure, Usage},
 };
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
@@ -200,7 +200,7 @@ impl Releaser<'_> {
                 }
                 Usage::InUse => return,
                 Usage::UnderOtherName { holder, flags } => {
-                    let refusal = Refusal::SimilarHolder { holder, flags };
+                    let refusal = NoRelease::SimilarHolder { holder, flags };
                     return warn!(reason = refusal.reason(), "the Lease will not be released: {refusal}");
                 }
                 Usage::Unused(disuse) if !warned => {
@@ -244,7 +244,7 @@ impl Releaser<'_> {
         };
         match outcome {
             Some(Ok(())) => info!(reason = "released", "released the Lease for the command"),
-            Some(Err(refusal @ (Refusal::NoHolder | Refusal::OtherHolder(_)))) => {
+            Some(Err(refusal @ (NoRelease::NoHolder | NoRelease::OtherHolder(_)))) => {
                 info!(reason = refusal.reason(), "not releasing the Lease: {refusal}");
                 if self.last_seen.as_ref().is_some_and(|record| record.uid.is_none()) {
                     self.warn_of(&Disuse::Absent);
@@ -258,7 +258,7 @@ impl Releaser<'_> {
         }
     }
 
-    async fn try_release(&mut self, program: &Program) -> anyhow::Result<Result<(), Refusal>> {
+    async fn try_release(&mut self, program: &Program) -> anyhow::Result<Result<(), NoRelease>> {
         let write = match program.release(&self.read().await?, clock::now()) {
             Ok(write) => write,
             Err(refusal) => return Ok(Err(refusal)),

@@ -4,7 +4,7 @@ use http::{Method, Request, Response, StatusCode, header::WARNING};
 use kube::client::Body;
 use serde_json::json;
 
-use super::{json_request, leases_path, response::Refusal};
+use super::{json_request, leases_path, response::ErrorAnswer};
 use crate::{
     names::LeaseName,
     proto::{Failure, Identity, Verb},
@@ -78,7 +78,7 @@ pub(super) fn dry_run(lease: &LeaseName) -> Result<Request<Body>, Failure> {
 pub(super) async fn objection(response: Response<Body>) -> Result<Option<Objection>, Failure> {
     let mut warnings = response.headers().get_all(WARNING).iter();
     let warning = warnings.find_map(|text| Objection::find(&String::from_utf8_lossy(text.as_bytes()), false));
-    let answer = Refusal::read(response).await;
+    let answer = ErrorAnswer::read(response).await;
     if answer.code == StatusCode::CREATED || answer.status["reason"] == "AlreadyExists" {
         return Ok(warning);
     }

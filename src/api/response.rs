@@ -31,7 +31,7 @@ pub(super) async fn reply(response: Response<Body>, verb: Verb) -> Reply {
 }
 
 pub(super) async fn refused(response: Response<Body>, verb: Verb) -> Reply {
-    let refusal = Refusal::read(response).await;
+    let refusal = ErrorAnswer::read(response).await;
     match refusal.code {
         // A load balancer's 404 or 409 says nothing about the Lease.
         StatusCode::NOT_FOUND if verb != Verb::Create && refusal.status["reason"] == "NotFound" => {
@@ -43,7 +43,7 @@ pub(super) async fn refused(response: Response<Body>, verb: Verb) -> Reply {
 }
 
 pub(super) async fn refusal(response: Response<Body>, verb: Verb) -> Failure {
-    Refusal::read(response).await.failure(verb)
+    ErrorAnswer::read(response).await.failure(verb)
 }
 
 pub(super) fn events(response: Response<Body>) -> impl Stream<Item = WatchEvent> {
@@ -109,14 +109,14 @@ fn event(line: &str) -> Result<Option<WatchEvent>, Failure> {
     })
 }
 
-pub(super) struct Refusal {
+pub(super) struct ErrorAnswer {
     pub code: StatusCode,
     retry_after: Option<Duration>,
     /// The `Status` object, or null if the body is something else.
     pub status: Value,
 }
 
-impl Refusal {
+impl ErrorAnswer {
     pub async fn read(response: Response<Body>) -> Self {
         let seconds =
             response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());

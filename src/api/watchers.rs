@@ -34,41 +34,41 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_secs(300);
 pub(crate) type Deliver = Arc<dyn Fn(WatchEvent) + Send + Sync>;
 
 /// A Lease's name, and a number to tell several watches of it apart.
-type Key = (String, u64);
+type WatchId = (String, u64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Source {
+enum Carrier {
     Own,
     NextShared,
     Shared,
 }
 
-struct Member {
+struct Subscriber {
     /// Dropping it ends the watch.
-    source: watch::Sender<Source>,
+    carrier: watch::Sender<Carrier>,
     deliver: Deliver,
 }
 
-impl Member {
-    fn is_on(&self, source: Source) -> bool {
-        *self.source.borrow() == source
+impl Subscriber {
+    fn is_on(&self, carrier: Carrier) -> bool {
+        *self.carrier.borrow() == carrier
     }
 }
 
 /// The watches of one namespace on one link. All of them run on the link's one thread.
 #[derive(Default)]
 pub(super) struct Watchers {
-    members: BTreeMap<Key, Member>,
+    subscribers: BTreeMap<WatchId, Subscriber>,
     joined: u64,
     next_shared: Option<AbortOnDropHandle<()>>,
     shared: Option<AbortOnDropHandle<()>>,
     /// When the last merge was due, and for how long it had gathered.
     last_merge: Option<(Instant, Duration)>,
-    refusal: Option<Refusal>,
+    denial: Option<Denial>,
 }
 
 /// The server allows only watches by name, as under a Role with `resourceNames`.
-struct Refusal {
+struct Denial {
     asked: Instant,
     /// It asks again beside the streams that work, since a merge would end those first.
     _inquiry: Option<AbortOnDropHandle<()>>,
@@ -78,16 +78,16 @@ impl LeaseApi {
     /// Delivers `Opened`, the current state if there is one, each change, and at last `Ended` or `Failed`.
     /// `Opened` and the current state can come again.
     pub async fn watch(&self, deliver: Deliver, held_back: impl Fn() + Sync) {
-        let (key, mut source) = lock(&self.watchers).join(self, deliver.clone());
-        let _membership = Membership { watchers: &self.watchers, key };
+        let (key, mut carrier) = lock(&self.watchers).join(self, deliver.clone());
+        let _subscription = Subscription { watchers: &self.watchers, key };
         loop {
-            let is_own = *source.borrow_and_update() == Source::Own;
+            let is_own = *carrier.borrow_and_update() == Carrier::Own;
             let own_stream =
                 self.link.clone().watch(self.lease.namespace(), Some(self.lease.name()), &held_back);
             let own_stream = own_stream.for_each(async |event| deliver(event));
             tokio::select! {
                 biased;
-                changed = source.changed() => if changed.is_err() { return },
+                changed = carrier.changed() => if changed.is_err() { return },
                 () = own_stream, if is_own => return,
             }
         }
@@ -99,7 +99,7 @@ impl LeaseApi {
 
     async fn ask_again(self) {
         if pin!(self.watch_namespace()).next().await == Some(WatchEvent::Opened) {
-            lock(&self.watchers).refusal = None;
+            lock(&self.watchers).denial = None;
         }
     }
 
@@ -114,23 +114,23 @@ impl LeaseApi {
 }
 
 impl Watchers {
-    fn join(&mut self, api: &LeaseApi, deliver: Deliver) -> (Key, watch::Receiver<Source>) {
-        match &mut self.refusal {
-            Some(refusal) if refusal.asked.elapsed() >= ASK_AGAIN_AFTER => {
-                *refusal = Refusal { asked: Instant::now(), _inquiry: Some(spawn(api.clone().ask_again())) };
+    fn join(&mut self, api: &LeaseApi, deliver: Deliver) -> (WatchId, watch::Receiver<Carrier>) {
+        match &mut self.denial {
+            Some(denial) if denial.asked.elapsed() >= ASK_AGAIN_AFTER => {
+                *denial = Denial { asked: Instant::now(), _inquiry: Some(spawn(api.clone().ask_again())) };
             }
             Some(_) => {}
             None => {
-                if self.next_shared.is_none() && self.on(Source::Own).count() >= MOST_OWN_STREAMS {
+                if self.next_shared.is_none() && self.on(Carrier::Own).count() >= MOST_OWN_STREAMS {
                     self.next_shared = Some(spawn(api.clone().share(self.plan_merge())));
                 }
             }
         }
-        let (source, receiver) =
-            watch::channel(if self.next_shared.is_some() { Source::NextShared } else { Source::Own });
+        let (carrier, receiver) =
+            watch::channel(if self.next_shared.is_some() { Carrier::NextShared } else { Carrier::Own });
         self.joined += 1;
         let key = (api.lease.name().to_owned(), self.joined);
-        self.members.insert(key.clone(), Member { source, deliver });
+        self.subscribers.insert(key.clone(), Subscriber { carrier, deliver });
         (key, receiver)
     }
 
@@ -141,49 +141,49 @@ impl Watchers {
         self.last_merge.insert((Instant::now() + gather, gather)).0
     }
 
-    fn leave(&mut self, key: &Key) {
-        self.members.remove(key);
-        if self.members.is_empty() {
+    fn leave(&mut self, key: &WatchId) {
+        self.subscribers.remove(key);
+        if self.subscribers.is_empty() {
             // The tasks hold what holds them.
-            (self.next_shared, self.refusal) = (None, None);
+            (self.next_shared, self.denial) = (None, None);
         }
-        if self.shared.is_some() && self.on(Source::Shared).next().is_none() {
+        if self.shared.is_some() && self.on(Carrier::Shared).next().is_none() {
             self.shared = None;
         }
     }
 
-    fn on(&self, source: Source) -> impl Iterator<Item = &Member> {
-        self.members.values().filter(move |member| member.is_on(source))
+    fn on(&self, carrier: Carrier) -> impl Iterator<Item = &Subscriber> {
+        self.subscribers.values().filter(move |subscriber| subscriber.is_on(carrier))
     }
 
     fn merge(&mut self) {
         self.shared = self.next_shared.take();
-        self.move_all_to(Source::Shared);
+        self.move_all_to(Carrier::Shared);
     }
 
-    fn move_all_to(&self, source: Source) {
-        for member in self.members.values().filter(|member| !member.is_on(source)) {
-            member.source.send_replace(source);
+    fn move_all_to(&self, carrier: Carrier) {
+        for subscriber in self.subscribers.values().filter(|subscriber| !subscriber.is_on(carrier)) {
+            subscriber.carrier.send_replace(carrier);
         }
     }
 
     fn pass_on(&mut self, event: &WatchEvent) {
-        let tell = |member: &Member| (member.deliver)(event.clone());
+        let tell = |subscriber: &Subscriber| (subscriber.deliver)(event.clone());
         match event {
-            WatchEvent::Opened => self.on(Source::Shared).for_each(tell),
+            WatchEvent::Opened => self.on(Carrier::Shared).for_each(tell),
             WatchEvent::Changed(record) | WatchEvent::Deleted(record) => {
                 let name = record.name().unwrap_or_default();
-                let named = self.members.range((name.to_owned(), 0)..=(name.to_owned(), u64::MAX));
-                named.map(|(_, member)| member).filter(|member| member.is_on(Source::Shared)).for_each(tell);
+                let named = self.subscribers.range((name.to_owned(), 0)..=(name.to_owned(), u64::MAX));
+                named.map(|(_, subscriber)| subscriber).filter(|subscriber| subscriber.is_on(Carrier::Shared)).for_each(tell);
             }
             WatchEvent::Failed(Failure { reason: Reason::Forbidden | Reason::Rejected, .. }) => {
-                self.refusal = Some(Refusal { asked: Instant::now(), _inquiry: None });
+                self.denial = Some(Denial { asked: Instant::now(), _inquiry: None });
                 self.next_shared = None;
-                self.move_all_to(Source::Own);
+                self.move_all_to(Carrier::Own);
             }
             WatchEvent::Ended | WatchEvent::Failed(_) => {
-                self.on(Source::Shared).for_each(tell);
-                self.members.retain(|_, member| !member.is_on(Source::Shared));
+                self.on(Carrier::Shared).for_each(tell);
+                self.subscribers.retain(|_, subscriber| !subscriber.is_on(Carrier::Shared));
             }
         }
     }
@@ -193,12 +193,12 @@ fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<(
     AbortOnDropHandle::new(tokio::spawn(task))
 }
 
-struct Membership<'a> {
+struct Subscription<'a> {
     watchers: &'a Mutex<Watchers>,
-    key: Key,
+    key: WatchId,
 }
 
-impl Drop for Membership<'_> {
+impl Drop for Subscription<'_> {
     fn drop(&mut self) {
         lock(self.watchers).leave(&self.key);
     }

@@ -6,7 +6,7 @@
 mod backlog;
 mod freshness;
 mod intake;
-mod member;
+mod joining;
 mod object;
 mod other_caches;
 mod pace;
@@ -150,7 +150,7 @@ where
     where
         Fut: TryFuture<Ok = Action, Error: std::error::Error + Send + 'static> + Send + 'static,
     {
-        member::join(self, leadership, OneContext { reconcile, error_policy, context })
+        joining::join(self, leadership, OneContext { reconcile, error_policy, context })
     }
 
     /// As [`stream`](Self::stream), with a new `Context` in each term, so that the replica can lead again.
@@ -188,7 +188,7 @@ where
         Fut: TryFuture<Ok = Action, Error: std::error::Error + Send + 'static> + Send + 'static,
         Context: Send + Sync + 'static,
     {
-        member::join(self, leadership, PerTerm::new(reconcile, error_policy, context))
+        joining::join(self, leadership, PerTerm::new(reconcile, error_policy, context))
     }
 }
 

@@ -40,14 +40,14 @@ pub(super) struct Reading {
 }
 
 #[derive(Deserialize)]
-struct Listing {
+struct ListByName {
     #[serde(default)]
     metadata: ListMeta,
-    items: Option<Vec<Item>>,
+    items: Option<Vec<ListedObject>>,
 }
 
 #[derive(Deserialize)]
-struct Item {
+struct ListedObject {
     metadata: ObjectMeta,
 }
 
@@ -93,7 +93,7 @@ impl Source {
             parameters = parameters.at(&version.to_string()).matching(VersionMatch::Exact);
         }
         let request = Request::new(K::url_path(dyntype, namespace.as_deref())).list_metadata(&parameters);
-        let listing: Listing = self.client.request(request.map_err(kube::Error::BuildRequest)?).await?;
+        let listing: ListByName = self.client.request(request.map_err(kube::Error::BuildRequest)?).await?;
         let mut items = listing.items.iter().flatten().map(|item| &item.metadata);
         let found = items.find(|meta| Name::in_meta(meta) == Name::of(copy)).map(Stamp::of);
         if found.as_ref().is_some_and(|found| found.is_of(copy)) {

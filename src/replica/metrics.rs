@@ -86,7 +86,7 @@ struct MetricFamily {
     name: &'static str,
     help: &'static str,
     kind: MetricType,
-    read: for<'a> fn(&Status, &'a Stats) -> Series<'a>,
+    read: for<'a> fn(&Status, &'a Stats) -> Samples<'a>,
 }
 
 /// A family for the alerts. Its labels say which Lease it is, and which process: so a counter never starts over.
@@ -100,7 +100,7 @@ struct CandidateFamily {
 }
 
 /// Each value, with its label beside the Lease's name.
-type Series<'a> = Vec<(Option<(&'static str, &'a str)>, Value<'a>)>;
+type Samples<'a> = Vec<(Option<(&'static str, &'a str)>, Value<'a>)>;
 
 enum Value<'a> {
     Flag(bool),
@@ -245,7 +245,7 @@ const CANDIDATE_FAMILIES: [CandidateFamily; 6] = [
     },
 ];
 
-fn by_controller(stats: &Stats, pick: fn((u64, u64)) -> u64) -> Series<'_> {
+fn by_controller(stats: &Stats, pick: fn((u64, u64)) -> u64) -> Samples<'_> {
     stats
         .reconciles
         .iter()
@@ -253,7 +253,7 @@ fn by_controller(stats: &Stats, pick: fn((u64, u64)) -> u64) -> Series<'_> {
         .collect()
 }
 
-fn by_reason<'a>(counts: impl Iterator<Item = (Reason, u64)>) -> Series<'a> {
+fn by_reason<'a>(counts: impl Iterator<Item = (Reason, u64)>) -> Samples<'a> {
     counts.map(|(reason, count)| (Some(("reason", reason.as_str())), Value::Count(count))).collect()
 }
 

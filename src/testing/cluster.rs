@@ -7,8 +7,8 @@ use http_body_util::{BodyExt, Limited};
 use tower::BoxError;
 
 use super::{
-    leases::{Key, Slot},
-    rest::{self, Body, Shared, Status},
+    leases::{LeaseKey, LeaseHistory},
+    rest::{self, Body, Shared, ApiStatus},
 };
 use crate::{
     Election,
@@ -134,7 +134,7 @@ impl TestCluster {
 
     /// Deletes a Lease, as `kubectl delete` does. Returns whether it existed.
     pub fn delete(&self, lease: &str) -> bool {
-        rest::change(&self.leases, &self.key(lease), Slot::delete).is_some()
+        rest::change(&self.leases, &self.key(lease), LeaseHistory::delete).is_some()
     }
 
     /// Begins or ends an outage, in which watches end and every request gets 503. A leader loses its
@@ -150,7 +150,7 @@ impl TestCluster {
         let (head, body) = request.into_parts();
         match Limited::new(body, LARGEST_REQUEST).collect().await {
             Ok(body) => rest::answer(&self.leases, &Request::from_parts(head, body.to_bytes())),
-            Err(error) => Status::bad_request(error).into_response(),
+            Err(error) => ApiStatus::bad_request(error).into_response(),
         }
     }
 
@@ -160,8 +160,8 @@ impl TestCluster {
         })
     }
 
-    fn key(&self, lease: &str) -> Key {
-        Key { namespace: self.namespace.clone(), name: lease.to_owned() }
+    fn key(&self, lease: &str) -> LeaseKey {
+        LeaseKey { namespace: self.namespace.clone(), name: lease.to_owned() }
     }
 }
 

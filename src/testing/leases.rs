@@ -9,19 +9,19 @@ use crate::proto::{Record, Version, WatchEvent};
 const KEPT_EVENTS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub(super) struct LeaseKey {
     pub namespace: String,
     pub name: String,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Event {
+pub(super) struct Change {
     /// As the API server names it.
     pub kind: &'static str,
     pub record: Record,
 }
 
-impl Event {
+impl Change {
     pub fn added(record: Record) -> Self {
         Self { kind: "ADDED", record }
     }
@@ -36,68 +36,68 @@ pub(super) struct TooOld;
 
 /// One Lease name. Versions count for each name apart, which is why only one name can be listed or watched.
 #[derive(Debug, Default)]
-pub(super) struct Slot {
+pub(super) struct LeaseHistory {
     store: Store,
-    events: VecDeque<Event>,
+    events: VecDeque<Change>,
     forgotten: Version,
 }
 
-impl Slot {
+impl LeaseHistory {
     pub fn get(&self) -> Option<&Record> {
         self.store.get()
     }
 
     pub fn version(&self) -> Version {
-        self.events.back().map(Event::version).unwrap_or_default()
+        self.events.back().map(Change::version).unwrap_or_default()
     }
 
-    pub fn create(&mut self, record: Record) -> Result<Event, Refusal> {
+    pub fn create(&mut self, record: Record) -> Result<Change, Refusal> {
         let accepted = self.store.create(record)?;
         Ok(self.announce("ADDED", accepted))
     }
 
-    pub fn update(&mut self, record: Record) -> Result<Event, Refusal> {
+    pub fn update(&mut self, record: Record) -> Result<Change, Refusal> {
         let kind = if self.get().is_some() { "MODIFIED" } else { "ADDED" };
         let accepted = self.store.update(record)?;
         Ok(self.announce(kind, accepted))
     }
 
-    pub fn delete(&mut self) -> Option<Event> {
+    pub fn delete(&mut self) -> Option<Change> {
         let WatchEvent::Deleted(record) = self.store.delete()? else { return None };
         Some(self.announce("DELETED", Accepted { record, changed: true }))
     }
 
-    pub fn event_after(&self, version: Version) -> Result<Option<&Event>, TooOld> {
+    pub fn event_after(&self, version: Version) -> Result<Option<&Change>, TooOld> {
         if version < self.forgotten {
             return Err(TooOld);
         }
         Ok(self.events.get(self.events.partition_point(|event| event.version() <= version)))
     }
 
-    fn announce(&mut self, kind: &'static str, accepted: Accepted) -> Event {
-        let event = Event { kind, record: accepted.record };
+    fn announce(&mut self, kind: &'static str, accepted: Accepted) -> Change {
+        let event = Change { kind, record: accepted.record };
         if accepted.changed {
             self.events.push_back(event.clone());
         }
         if self.events.len() > KEPT_EVENTS {
-            self.forgotten = self.events.pop_front().as_ref().map(Event::version).unwrap_or_default();
+            self.forgotten = self.events.pop_front().as_ref().map(Change::version).unwrap_or_default();
         }
         event
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Leases {
-    pub slots: BTreeMap<Key, Slot>,
+pub(super) struct AllLeases {
+    pub slots: BTreeMap<LeaseKey, LeaseHistory>,
     pub outage: bool,
 }
 
-impl Leases {
-    pub fn get(&self, key: &Key) -> Option<&Record> {
+impl AllLeases {
+    pub fn get(&self, key: &LeaseKey) -> Option<&Record> {
         self.slots.get(key)?.get()
     }
 
-    pub fn slot(&mut self, key: &Key) -> &mut Slot {
+    pub fn slot(&mut self, key: &LeaseKey) -> &mut LeaseHistory {
         self.slots.entry(key.clone()).or_default()
     }
 }

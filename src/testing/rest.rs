@@ -10,19 +10,19 @@ use hyper::body::Frame;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::leases::{Event, Key, Leases, Slot, TooOld};
+use super::leases::{Change, LeaseKey, AllLeases, LeaseHistory, TooOld};
 use crate::proto::{Record, Timestamp, Version, store::Refusal};
 
 pub(super) type Body = UnsyncBoxBody<Bytes, Infallible>;
-pub(super) type Shared = watch::Sender<Leases>;
+pub(super) type Shared = watch::Sender<AllLeases>;
 
 const NAMESPACES: &str = "/apis/coordination.k8s.io/v1/namespaces/";
 const WATCH_LIFETIME: Duration = Duration::from_secs(1800);
 
 /// A failure, as a Kubernetes `Status`.
-pub(super) struct Status(StatusCode, &'static str, String);
+pub(super) struct ApiStatus(StatusCode, &'static str, String);
 
-impl Status {
+impl ApiStatus {
     pub fn bad_request(message: impl ToString) -> Self {
         Self(StatusCode::BAD_REQUEST, "BadRequest", message.to_string())
     }
@@ -55,39 +55,39 @@ impl Status {
 }
 
 pub(super) fn answer(leases: &Shared, request: &Request<Bytes>) -> Response<Body> {
-    route(leases, request).unwrap_or_else(Status::into_response)
+    route(leases, request).unwrap_or_else(ApiStatus::into_response)
 }
 
 /// Changes one Lease, and wakes the watches.
-pub(super) fn change<T>(leases: &Shared, key: &Key, change: impl FnOnce(&mut Slot) -> T) -> T {
+pub(super) fn change<T>(leases: &Shared, key: &LeaseKey, change: impl FnOnce(&mut LeaseHistory) -> T) -> T {
     let mut outcome = None;
     leases.send_modify(|leases| outcome = Some(change(leases.slot(key))));
     outcome.expect("send_modify calls its closure")
 }
 
-fn route(leases: &Shared, request: &Request<Bytes>) -> Result<Response<Body>, Status> {
+fn route(leases: &Shared, request: &Request<Bytes>) -> Result<Response<Body>, ApiStatus> {
     if leases.borrow().outage {
         let message = "the test cluster has an outage".to_owned();
-        return Err(Status(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
+        return Err(ApiStatus(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message));
     }
     let path = request.uri().path();
     let segments: Vec<&str> = path.strip_prefix(NAMESPACES).unwrap_or_default().split('/').collect();
     let (namespace, name) = match segments[..] {
         [namespace, "leases"] => (namespace, None),
         [namespace, "leases", name] => (namespace, Some(name)),
-        _ => return Err(Status::not_found(path)),
+        _ => return Err(ApiStatus::not_found(path)),
     };
-    let key = |name: &str| Key { namespace: namespace.to_owned(), name: name.to_owned() };
+    let key = |name: &str| LeaseKey { namespace: namespace.to_owned(), name: name.to_owned() };
     match (request.method(), name) {
         (&Method::GET, Some(name)) => {
             let lease = leases.borrow().get(&key(name)).map(|record| record.to_json(namespace, name));
-            Ok(reply(StatusCode::OK, &lease.ok_or_else(|| Status::not_found(name))?))
+            Ok(reply(StatusCode::OK, &lease.ok_or_else(|| ApiStatus::not_found(name))?))
         }
         (&Method::GET, None) => {
             let selector = parameter(request, "fieldSelector").unwrap_or_default();
             let name = selector.strip_prefix("metadata.name=").filter(|name| !name.contains([',', '=']));
             let name =
-                name.ok_or_else(|| Status::bad_request("only fieldSelector=metadata.name=NAME is served"))?;
+                name.ok_or_else(|| ApiStatus::bad_request("only fieldSelector=metadata.name=NAME is served"))?;
             match parameter(request, "watch").as_deref() {
                 Some("true" | "1") => watch(leases, request, key(name)),
                 _ => Ok(list(&leases.borrow(), &key(name))),
@@ -95,11 +95,11 @@ fn route(leases: &Shared, request: &Request<Bytes>) -> Result<Response<Body>, St
         }
         (&Method::POST, None) | (&Method::PUT, Some(_)) => write(leases, request, namespace, name),
         (&Method::DELETE, Some(name)) => {
-            change(leases, &key(name), Slot::delete).ok_or_else(|| Status::not_found(name))?;
+            change(leases, &key(name), LeaseHistory::delete).ok_or_else(|| ApiStatus::not_found(name))?;
             Ok(reply(StatusCode::OK, &json!({ "apiVersion": "v1", "kind": "Status", "status": "Success" })))
         }
         (method, _) => {
-            Err(Status(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("{method} is not served")))
+            Err(ApiStatus(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("{method} is not served")))
         }
     }
 }
@@ -109,37 +109,37 @@ fn write(
     request: &Request<Bytes>,
     namespace: &str,
     name_in_path: Option<&str>,
-) -> Result<Response<Body>, Status> {
+) -> Result<Response<Body>, ApiStatus> {
     if request
         .headers()
         .get(CONTENT_TYPE)
         .is_some_and(|kind| !kind.as_bytes().starts_with(b"application/json"))
     {
         let message = "only application/json is served".to_owned();
-        return Err(Status(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message));
+        return Err(ApiStatus(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message));
     }
-    let mut lease: Value = serde_json::from_slice(request.body()).map_err(Status::bad_request)?;
+    let mut lease: Value = serde_json::from_slice(request.body()).map_err(ApiStatus::bad_request)?;
     let name = lease["metadata"]["name"].as_str().unwrap_or_default().to_owned();
     if name_in_path.is_some_and(|expected| expected != name) {
-        return Err(Status::bad_request("the name of the object does not match the name on the URL"));
+        return Err(ApiStatus::bad_request("the name of the object does not match the name on the URL"));
     } else if name.is_empty() {
-        return Err(Status::refused(Refusal::Invalid("metadata.name"), &name));
+        return Err(ApiStatus::refused(Refusal::Invalid("metadata.name"), &name));
     }
     if let Some(spec) = lease.get_mut("spec").and_then(Value::as_object_mut) {
         // They are behind a feature gate that is off by default.
         spec.retain(|field, _| field != "preferredHolder" && field != "strategy");
     }
-    let key = Key { namespace: namespace.to_owned(), name };
+    let key = LeaseKey { namespace: namespace.to_owned(), name };
     // The round trip gives equal Leases equal records, whichever of their defaults the client left out.
-    let record = Record::from_json(lease).map_err(Status::bad_request)?;
-    let record = Record::from_json(record.to_json(namespace, &key.name)).map_err(Status::bad_request)?;
+    let record = Record::from_json(lease).map_err(ApiStatus::bad_request)?;
+    let record = Record::from_json(record.to_json(namespace, &key.name)).map_err(ApiStatus::bad_request)?;
     if !record.spec.acquired.iter().chain(&record.spec.renewed).all(is_micro_time) {
-        return Err(Status::bad_request("a timestamp needs exactly six fractional digits"));
+        return Err(ApiStatus::bad_request("a timestamp needs exactly six fractional digits"));
     }
 
-    let store = if name_in_path.is_some() { Slot::update } else { Slot::create };
+    let store = if name_in_path.is_some() { LeaseHistory::update } else { LeaseHistory::create };
     let event =
-        change(leases, &key, |slot| store(slot, record)).map_err(|why| Status::refused(why, &key.name))?;
+        change(leases, &key, |slot| store(slot, record)).map_err(|why| ApiStatus::refused(why, &key.name))?;
     let code = if event.kind == "ADDED" { StatusCode::CREATED } else { StatusCode::OK };
     Ok(reply(code, &event.record.to_json(namespace, &key.name)))
 }
@@ -149,9 +149,9 @@ fn is_micro_time(time: &Timestamp) -> bool {
     time.wall_time().is_some() && fraction.bytes().take_while(u8::is_ascii_digit).count() == 6
 }
 
-fn list(leases: &Leases, key: &Key) -> Response<Body> {
+fn list(leases: &AllLeases, key: &LeaseKey) -> Response<Body> {
     let items = Vec::from_iter(leases.get(key).map(|record| record.to_json(&key.namespace, &key.name)));
-    let version = leases.slots.get(key).map(Slot::version).unwrap_or_default();
+    let version = leases.slots.get(key).map(LeaseHistory::version).unwrap_or_default();
     let list = json!({
         "apiVersion": "coordination.k8s.io/v1", "kind": "LeaseList",
         "metadata": { "resourceVersion": version.0.to_string() }, "items": items,
@@ -159,9 +159,9 @@ fn list(leases: &Leases, key: &Key) -> Response<Body> {
     reply(StatusCode::OK, &list)
 }
 
-fn watch(leases: &Shared, request: &Request<Bytes>, key: Key) -> Result<Response<Body>, Status> {
+fn watch(leases: &Shared, request: &Request<Bytes>, key: LeaseKey) -> Result<Response<Body>, ApiStatus> {
     let number = |name| match parameter(request, name).filter(|text| !text.is_empty()) {
-        Some(text) => text.parse::<u64>().map_err(|_| Status::bad_request(format!("{name} is not a number"))),
+        Some(text) => text.parse::<u64>().map_err(|_| ApiStatus::bad_request(format!("{name} is not a number"))),
         None => Ok(0),
     };
     let lifetime = match number("timeoutSeconds")? {
@@ -171,8 +171,8 @@ fn watch(leases: &Shared, request: &Request<Bytes>, key: Key) -> Result<Response
     let (current, cursor) = match number("resourceVersion")? {
         0 => {
             let leases = leases.borrow();
-            let version = leases.slots.get(&key).map(Slot::version).unwrap_or_default();
-            (leases.get(&key).map(|record| event_json(&Event::added(record.clone()), &key)), version)
+            let version = leases.slots.get(&key).map(LeaseHistory::version).unwrap_or_default();
+            (leases.get(&key).map(|record| event_json(&Change::added(record.clone()), &key)), version)
         }
         version => (None, Version(version)),
     };
@@ -185,8 +185,8 @@ fn watch(leases: &Shared, request: &Request<Bytes>, key: Key) -> Result<Response
 }
 
 struct Watcher {
-    leases: watch::Receiver<Leases>,
-    key: Key,
+    leases: watch::Receiver<AllLeases>,
+    key: LeaseKey,
     cursor: Version,
 }
 
@@ -211,7 +211,7 @@ impl Watcher {
                 }
                 Ok(None) => self.leases.changed().await.ok()?,
                 Err(TooOld) => {
-                    let status = Status(StatusCode::GONE, "Expired", "too old resource version".to_owned());
+                    let status = ApiStatus(StatusCode::GONE, "Expired", "too old resource version".to_owned());
                     return Some((json!({ "type": "ERROR", "object": status.json() }), None));
                 }
             }
@@ -219,7 +219,7 @@ impl Watcher {
     }
 }
 
-fn event_json(event: &Event, key: &Key) -> Value {
+fn event_json(event: &Change, key: &LeaseKey) -> Value {
     json!({ "type": event.kind, "object": event.record.to_json(&key.namespace, &key.name) })
 }
 

@@ -11,7 +11,7 @@ pub use self::{
     disuse::{Disuse, Usage},
     nomination::{Nomination, Turn},
     observation::{Observation, ServerTimes, Verdict},
-    orphan::{Program, Refusal},
+    orphan::{Program, NoRelease},
     own_name::{OwnName, Pod, Unsure},
     step_down::{CannotAsk, Ordered},
 };

@@ -17,7 +17,7 @@ pub struct Program {
 
 /// Why the holder could be somebody else, or there is nothing to release.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum NoRelease {
     #[error("it has no holder")]
     NoHolder,
     #[error("its holder is {0:?}, which is not this program's name")]
@@ -34,7 +34,7 @@ pub enum Refusal {
     StillRenewing(Identity),
 }
 
-impl Refusal {
+impl NoRelease {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::NoHolder => "no_holder",
@@ -55,26 +55,26 @@ impl Program {
     }
 
     /// The write that releases `record` for the program.
-    pub fn release(&self, record: &Record, now: WallTime) -> Result<Record, Refusal> {
-        let holder = record.holder().ok_or(Refusal::NoHolder)?.clone();
+    pub fn release(&self, record: &Record, now: WallTime) -> Result<Record, NoRelease> {
+        let holder = record.holder().ok_or(NoRelease::NoHolder)?.clone();
         if !self.name.matches(holder.as_str()) {
             return Err(match self.name.flags_for(holder.as_str()) {
-                Some(flags) => Refusal::SimilarHolder { holder, flags },
-                None => Refusal::OtherHolder(holder),
+                Some(flags) => NoRelease::SimilarHolder { holder, flags },
+                None => NoRelease::OtherHolder(holder),
             });
         }
-        let Some(first) = &self.first_seen else { return Err(Refusal::NeverRead(holder)) };
+        let Some(first) = &self.first_seen else { return Err(NoRelease::NeverRead(holder)) };
         // A suffix names one process. A bare name is reused, and then only a change of hands shows a new term.
         let taken_anew = self.name.is_spelled_out(holder.as_str())
             && first.uid == record.uid
             && first.transitions() < record.transitions()
             && first.spec.acquired != record.spec.acquired;
         if first.holder() == Some(&holder) && !taken_anew {
-            return Err(Refusal::HeldBefore(holder));
+            return Err(NoRelease::HeldBefore(holder));
         }
         // A clock is never a reason to release, but it can be one not to.
         if record.spec.renewed.as_ref().and_then(|renewed| renewed.wall_time()) > Some(self.exited) {
-            return Err(Refusal::StillRenewing(holder));
+            return Err(NoRelease::StillRenewing(holder));
         }
         let mark = record.current_mark().map(|mark| Mark {
             state: MarkState::Released,

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Annotated, Annotation, Record, Spec, Uid, Version};
 
-type Object = Map<String, Value>;
+type JsonObject = Map<String, Value>;
 
 /// The JSON is not a Lease.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -93,34 +93,34 @@ impl Record {
     }
 }
 
-fn take<T: DeserializeOwned>(object: &mut Object, key: &'static str) -> Result<Option<T>, NotALease> {
+fn take<T: DeserializeOwned>(object: &mut JsonObject, key: &'static str) -> Result<Option<T>, NotALease> {
     serde_json::from_value(object.remove(key).unwrap_or_default()).map_err(|_| NotALease(key))
 }
 
-fn take_object(object: &mut Object, key: &'static str) -> Result<Object, NotALease> {
+fn take_object(object: &mut JsonObject, key: &'static str) -> Result<JsonObject, NotALease> {
     match object.remove(key) {
-        None | Some(Value::Null) => Ok(Object::new()),
+        None | Some(Value::Null) => Ok(JsonObject::new()),
         Some(Value::Object(found)) => Ok(found),
         Some(_) => Err(NotALease(key)),
     }
 }
 
-fn take_annotation<T: Annotated>(annotations: &mut Object) -> Result<Option<Annotation<T>>, NotALease> {
+fn take_annotation<T: Annotated>(annotations: &mut JsonObject) -> Result<Option<Annotation<T>>, NotALease> {
     Ok(take(annotations, T::KEY)?.map(Annotation::parse))
 }
 
-fn put(object: &mut Object, key: &str, value: Value) {
+fn put(object: &mut JsonObject, key: &str, value: Value) {
     if !value.is_null() {
         object.insert(key.to_owned(), value);
     }
 }
 
-fn put_object(object: &mut Object, key: &str, value: Object) {
+fn put_object(object: &mut JsonObject, key: &str, value: JsonObject) {
     if !value.is_empty() {
         put(object, key, value.into());
     }
 }
 
-fn put_annotation<T: Annotated>(annotations: &mut Object, annotation: Option<&Annotation<T>>) {
+fn put_annotation<T: Annotated>(annotations: &mut JsonObject, annotation: Option<&Annotation<T>>) {
     put(annotations, T::KEY, json!(annotation.map(Annotation::text)));
 }

@@ -38,7 +38,7 @@ pub struct Check {
     pub(super) gates: Gates,
     timeout: Duration,
     reason: Option<String>,
-    place: Place,
+    place: CheckRuntime,
     test: Result<Test, Invalid>,
 }
 
@@ -53,7 +53,7 @@ pub(crate) enum Gates {
 type Test = Arc<dyn Fn() -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
 
 #[derive(Clone, Copy)]
-enum Place {
+enum CheckRuntime {
     /// The application's code runs on the application's runtime.
     Application,
     /// Ours shares nothing with the work.
@@ -67,7 +67,7 @@ impl Check {
         F: Fn() -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        Self { place: Place::Application, ..Self::ready_made(name, Ok(()), move |()| test()) }
+        Self { place: CheckRuntime::Application, ..Self::ready_made(name, Ok(()), move |()| test()) }
     }
 
     /// Passes while `address`, a `host:port`, accepts connections.
@@ -107,7 +107,7 @@ impl Check {
             gates: Gates::Readiness,
             timeout: Duration::from_secs(1),
             reason: None,
-            place: Place::Monitor,
+            place: CheckRuntime::Monitor,
             test: target.map(|target| Arc::new(move || test(target.clone()).boxed()) as Test),
         }
     }
@@ -161,8 +161,8 @@ impl Check {
         let test = self.test.clone().map_err(|invalid| invalid.to_string())?;
         let attempt = async move { test().await };
         let task = AbortOnDropHandle::new(match self.place {
-            Place::Application => application.spawn(attempt),
-            Place::Monitor => tokio::spawn(attempt),
+            CheckRuntime::Application => application.spawn(attempt),
+            CheckRuntime::Monitor => tokio::spawn(attempt),
         });
         let cause = match tokio::time::timeout(self.timeout, task).await {
             Ok(Ok(Ok(()))) => return Ok(()),

@@ -17,14 +17,14 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// The last result of each check, in the order in which they were added.
 pub(crate) struct Checklist {
-    items: Mutex<BTreeMap<CheckId, Item>>,
+    items: Mutex<BTreeMap<CheckId, ListedCheck>>,
     may_stand: watch::Sender<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CheckId(u64);
 
-struct Item {
+struct ListedCheck {
     name: Arc<str>,
     gates: Gates,
     result: Result<(), String>,
@@ -41,7 +41,7 @@ impl Checklist {
         self.change(|items| {
             let id = CheckId(items.last_key_value().map_or(0, |(last, _)| last.0 + 1));
             let result = Err("it has not run yet".into());
-            items.insert(id, Item { name: check.name.clone(), gates: check.gates, result });
+            items.insert(id, ListedCheck { name: check.name.clone(), gates: check.gates, result });
             id
         })
     }
@@ -63,7 +63,7 @@ impl Checklist {
 
     /// Whether the replica is ready, and a line for each check.
     pub fn report(&self) -> (bool, String) {
-        let line = |Item { name, result, gates }: &Item| match result {
+        let line = |ListedCheck { name, result, gates }: &ListedCheck| match result {
             Ok(()) => format!("[+] {}\n", name.escape_debug()),
             Err(why) if *gates == Gates::Nothing => format!("[?] {}: {why}\n", name.escape_debug()),
             Err(why) => format!("[-] {}: {why}\n", name.escape_debug()),
@@ -72,7 +72,7 @@ impl Checklist {
         (all_pass(&items, Gates::Readiness), items.values().map(line).collect())
     }
 
-    fn change<T>(&self, edit: impl FnOnce(&mut BTreeMap<CheckId, Item>) -> T) -> T {
+    fn change<T>(&self, edit: impl FnOnce(&mut BTreeMap<CheckId, ListedCheck>) -> T) -> T {
         // Sent under the lock, so that an older answer cannot overtake a newer one.
         let mut items = lock(&self.items);
         let output = edit(&mut items);
@@ -82,7 +82,7 @@ impl Checklist {
     }
 }
 
-fn all_pass(items: &BTreeMap<CheckId, Item>, gating: Gates) -> bool {
+fn all_pass(items: &BTreeMap<CheckId, ListedCheck>, gating: Gates) -> bool {
     items.values().all(|item| item.result.is_ok() || item.gates < gating)
 }
 

@@ -98,13 +98,13 @@ async fn serve(listener: UnixListener, shown: Arc<Shown>) {
 }
 
 /// Another process's container.
-pub(crate) struct Container {
+pub(crate) struct ContainerHandle {
     /// No pipe, but it is never read: this is tokio's safe way to wait for a descriptor.
     pidfd: pipe::Receiver,
     dismissal: OwnedFd,
 }
 
-impl Container {
+impl ContainerHandle {
     /// It waits for as long as that process is frozen.
     pub async fn of(process: &ProcessKey, init: Init) -> io::Result<Self> {
         let stream = UnixStream::connect(format!("\0{}", address(process))).await;
@@ -165,12 +165,12 @@ mod tests {
     use crate::names::random_key;
 
     /// Ours, with a child that has exited in the place of this process, which will not.
-    async fn ended(process: &ProcessKey, init: Init) -> Container {
+    async fn ended(process: &ProcessKey, init: Init) -> ContainerHandle {
         let mut child = std::process::Command::new("true").spawn().unwrap();
         let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap();
         child.wait().unwrap();
         let pidfd = pipe::Receiver::from_owned_fd_unchecked(pidfd).unwrap();
-        Container { pidfd, ..Container::of(process, init).await.unwrap() }
+        ContainerHandle { pidfd, ..ContainerHandle::of(process, init).await.unwrap() }
     }
 
     #[tokio::test]

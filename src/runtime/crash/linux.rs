@@ -10,7 +10,7 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use super::container::{Container, show_container};
+use super::container::{ContainerHandle, show_container};
 use crate::{
     names::{host_name, random_key},
     proto::{Init, ProcessKey, Proof, Role, Sighting, Site},
@@ -29,7 +29,7 @@ pub(crate) fn own_proof(role: Role) -> io::Result<Proof> {
 
 /// Follows the container of `process` to its end.
 pub(crate) async fn observe(process: ProcessKey, init: Init, report: impl Fn(Sighting)) {
-    let end = match Container::of(&process, init).await {
+    let end = match ContainerHandle::of(&process, init).await {
         Ok(container) => {
             report(Sighting::Running);
             container.gone().await

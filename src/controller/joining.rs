@@ -36,13 +36,13 @@ const TIME_TO_SYNC: Duration = Duration::from_secs(1);
 const TIME_TO_CONFIRM: Duration = Duration::from_secs(30);
 
 /// A controller's line in `/readyz`, for as long as it is there.
-struct Membership {
+struct ControllerCheck {
     replica: Arc<Replica>,
     name: Arc<str>,
     id: CheckId,
 }
 
-impl Membership {
+impl ControllerCheck {
     /// A candidate without its controller would hold the Lease and do nothing.
     fn fail(&self, error: Error) {
         self.replica.commons.telemetry.warn(Reason::WorkFailed, error.to_string().escape_debug());
@@ -50,7 +50,7 @@ impl Membership {
     }
 }
 
-impl Drop for Membership {
+impl Drop for ControllerCheck {
     fn drop(&mut self) {
         // Any other drop is the application's way to remove a controller.
         if std::thread::panicking() {
@@ -82,8 +82,8 @@ pub(super) fn join<K: Kind, E: std::error::Error + 'static, Failure: Send + 'sta
     };
     let check = Check::ready_made(&*name, Ok(vetting.clone()), Vetting::attempt);
     let check = check.timeout(TIME_TO_CONFIRM).gates(gates);
-    let membership =
-        Membership { replica: replica.clone(), name: name.clone(), id: replica.checklist.add(&check) };
+    let listed =
+        ControllerCheck { replica: replica.clone(), name: name.clone(), id: replica.checklist.add(&check) };
     commons.telemetry.stats().reconciles.entry(name.clone()).or_default();
 
     let (results, received) = mpsc::unbounded();
@@ -98,8 +98,8 @@ pub(super) fn join<K: Kind, E: std::error::Error + 'static, Failure: Send + 'sta
         results,
     };
     let life = async move {
-        let membership = membership;
-        let checking = replica.repeat(membership.id, check, Handle::current());
+        let listed = listed;
+        let checking = replica.repeat(listed.id, check, Handle::current());
         let upkeep = future::join(checking, commons.upstream.clone().keep_warm());
         let ended = tokio::select! {
             ended = AssertUnwindSafe(runner.run(cues(leadership, vetting))).catch_unwind() => ended,
@@ -108,7 +108,7 @@ pub(super) fn join<K: Kind, E: std::error::Error + 'static, Failure: Send + 'sta
         match ended {
             Ok(()) if gates == Gates::Nothing => {}
             Ok(()) => commons.shutdown.begin(Reason::WorkFinished),
-            Err(payload) => membership.fail(Error::of_panic(payload)),
+            Err(payload) => listed.fail(Error::of_panic(payload)),
         }
     };
     stream::select(received, life.into_stream().filter_map(|()| future::ready(None)))
