@@ -48,7 +48,7 @@ impl Election {
     ///
     /// The work, the hooks, the probes and the term's client run as they always do. Tokens follow the wall clock.
     pub fn enabled(mut self, enabled: bool) -> Self {
-        self.settings.enabled = enabled && self.leadership.replica.commons.link.is_some();
+        self.settings.enabled = enabled && self.leadership.replica.commons.connector.is_some();
         self
     }
 

@@ -54,7 +54,7 @@ pub fn diagnose(term: &Term, text: &str) {
 
 /// Ends the term's start, unless the term itself is ending.
 pub fn report_healthy(term: &Term) {
-    if term.end_reason().is_none() {
+    if term.end_reason().is_none() && term.state().phase() > TermPhase::Preparing {
         term.state().advance(TermPhase::Working);
         term.state().inbox.tell(Input::Healthy);
     }

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use kube_handover::internals::{Leases, name_in_token, with_causes};
 use kube_handover_proto::{
     Record, TIME_TO_RELEASE,
-    commands::{Disuse, OwnName, Pod, Program, NoRelease, Unsure, Usage},
+    commands::{Disuse, NoRelease, OwnName, Pod, Program, Unsure, Usage},
 };
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};

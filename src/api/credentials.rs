@@ -20,7 +20,7 @@ use crate::{BoxError, Reason, sync::lock};
 
 const READ_TOKEN_FILE_EVERY: Duration = Duration::from_secs(60);
 
-pub(super) enum Credentials {
+pub(crate) enum Credentials {
     /// What kube sends by itself: an inline token, a password, an auth provider's token, or nothing.
     Inline,
     /// kube would send its newline along, and not read it again when it is refused.

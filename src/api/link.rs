@@ -27,8 +27,6 @@ pub(crate) struct Link {
     /// Nor must an Event that hangs.
     pub(super) events: QueuedPool,
     by_namespace: InUse<Mutex<Watchers>>,
-    /// With the configuration as it was given, for the work's own requests.
-    pub(super) connector: Connector,
 }
 
 /// Connections, and the turns that requests take on them.
@@ -44,36 +42,29 @@ impl Link {
     pub fn shared(config: Config) -> Arc<Self> {
         static LINKS: LazyLock<InUse<Link>> = LazyLock::new(Mutex::default);
         find_or_make(&LINKS, fingerprint(&config), || {
-            let mut own = config.clone();
+            let mut own = config;
             own.read_timeout = None;
             if !own.headers.iter().any(|(name, _)| name == USER_AGENT) {
                 let agent = HeaderValue::from_static(concat!("kube-handover/", env!("CARGO_PKG_VERSION")));
                 own.headers.push((USER_AGENT, agent));
             }
-            Self::with(&Connector::new(own), Connector::new(config))
+            Self::with(&Connector::new(own))
         })
     }
 
-    pub fn config(&self) -> Option<&Config> {
-        match &self.connector {
-            Connector::Config(config, _) => Some(config),
-            #[cfg(feature = "testing")]
-            Connector::Fixed(_) => None,
+    pub fn over(connector: &Connector) -> Arc<Self> {
+        match connector.config() {
+            Some(config) => Self::shared(config.clone()),
+            None => Arc::new(Self::with(connector)),
         }
     }
 
-    /// Sends everything through a client that exists already.
-    #[cfg(feature = "testing")]
-    pub fn through(client: kube::Client) -> Self {
-        Self::with(&Connector::Fixed(client.clone()), Connector::Fixed(client))
-    }
-
-    fn with(own: &Connector, connector: Connector) -> Self {
+    fn with(own: &Connector) -> Self {
         let [requests, watches, events] = [SLOTS, SLOTS, SLOTS_FOR_EVENTS].map(|slots| QueuedPool {
             pool: Pool::new(own.clone(), Build::OnBlockingThread),
             queue: RequestQueue::new(slots),
         });
-        Self { requests, watches, events, by_namespace: Mutex::default(), connector }
+        Self { requests, watches, events, by_namespace: Mutex::default() }
     }
 
     pub(super) fn watchers(&self, namespace: &str) -> Arc<Mutex<Watchers>> {

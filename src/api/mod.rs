@@ -30,7 +30,9 @@ use kube::client::Body;
 use serde_json::Value;
 
 use self::{admission::Objection, watchers::Watchers};
-pub(crate) use self::{link::Link, queue::Slot, response::never_connected, upstream::Upstream};
+pub(crate) use self::{
+    link::Link, pool::Connector, queue::Slot, response::never_connected, upstream::Upstream,
+};
 use crate::{
     BoxError, Reason,
     names::LeaseName,

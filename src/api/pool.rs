@@ -26,7 +26,7 @@ pub(super) type Stack = BoxService<Request<Body>, Response<Box<DynBody>>, BoxErr
 
 /// How to get a client.
 #[derive(Clone)]
-pub(super) enum Connector {
+pub(crate) enum Connector {
     Config(Arc<Config>, Arc<Credentials>),
     #[cfg(feature = "testing")]
     Fixed(Client),
@@ -115,6 +115,15 @@ impl Connector {
         }
         let credentials = Credentials::shared(&config);
         Self::Config(config.into(), credentials)
+    }
+
+    /// `None` unless it leads to a cluster.
+    pub fn config(&self) -> Option<&Config> {
+        match self {
+            Self::Config(config, _) => Some(config),
+            #[cfg(feature = "testing")]
+            Self::Fixed(_) => None,
+        }
     }
 }
 

@@ -2,10 +2,7 @@
 
 use kube::Client;
 
-use super::{
-    Link,
-    pool::{Build, Pool},
-};
+use super::pool::{Build, Connector, Pool};
 use crate::{BoxError, proto::Connection};
 
 pub(crate) struct Upstream {
@@ -22,13 +19,12 @@ pub(crate) struct Upstream {
 }
 
 impl Upstream {
-    /// To the same server as `link`, with the same credentials.
-    pub fn beside(link: &Link) -> Self {
-        link.config().map_or_else(Self::none, |config| Self {
+    pub fn over(connector: &Connector) -> Self {
+        connector.config().map_or_else(Self::none, |config| Self {
             namespace: config.default_namespace.clone(),
             retries: config.default_retry,
             has_objects: true,
-            pool: Some(Pool::new(link.connector.clone(), Build::InPlace)),
+            pool: Some(Pool::new(connector.clone(), Build::InPlace)),
             ..Self::none()
         })
     }
@@ -39,7 +35,7 @@ impl Upstream {
         Self {
             namespace,
             has_objects: true,
-            pool: Some(Pool::new(super::pool::Connector::Fixed(client), Build::InPlace)),
+            pool: Some(Pool::new(Connector::Fixed(client), Build::InPlace)),
             ..Self::none()
         }
     }

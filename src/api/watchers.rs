@@ -174,7 +174,10 @@ impl Watchers {
             WatchEvent::Changed(record) | WatchEvent::Deleted(record) => {
                 let name = record.name().unwrap_or_default();
                 let named = self.subscribers.range((name.to_owned(), 0)..=(name.to_owned(), u64::MAX));
-                named.map(|(_, subscriber)| subscriber).filter(|subscriber| subscriber.is_on(Carrier::Shared)).for_each(tell);
+                named
+                    .map(|(_, subscriber)| subscriber)
+                    .filter(|subscriber| subscriber.is_on(Carrier::Shared))
+                    .for_each(tell);
             }
             WatchEvent::Failed(Failure { reason: Reason::Forbidden | Reason::Rejected, .. }) => {
                 self.denial = Some(Denial { asked: Instant::now(), _inquiry: None });
@@ -214,7 +217,11 @@ mod tests {
     use tokio::{task::JoinSet, time::sleep};
 
     use super::*;
-    use crate::{BoxError, api::Link, names::LeaseName};
+    use crate::{
+        BoxError,
+        api::{Connector, Link},
+        names::LeaseName,
+    };
 
     /// Its watches by name never answer, and the others are refused or end at once.
     struct Server {
@@ -239,7 +246,7 @@ mod tests {
                 let response = Response::builder().status(if refusing.load(Relaxed) { 403 } else { 200 });
                 std::future::ready(response.body(Body::empty()).map_err(BoxError::from)).right_future()
             };
-            let link = Arc::new(Link::through(Client::new(tower::service_fn(serve), "default")));
+            let link = Link::over(&Connector::Fixed(Client::new(tower::service_fn(serve), "default")));
             Self { link, by_name, of_the_namespace, refuses, watches: JoinSet::new() }
         }
 

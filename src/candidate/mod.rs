@@ -8,23 +8,27 @@ use tokio::{runtime::Handle, sync::mpsc};
 
 pub(crate) use self::settings::Settings;
 use crate::{
-    api::{Link, Upstream},
+    api::{Connector, Link, Upstream},
     proto::{Identity, Input},
     runtime::{Clock, Shutdown, Thread},
     telemetry::Telemetry,
 };
 
 /// A replica that has started. From then on its settings are fixed, and it has a name.
+///
+/// Only its drivers and terms hold it. The application's closures are in it, and must not live as long as a handle does.
 pub(crate) struct Candidate {
     pub commons: Arc<Commons>,
     pub settings: Settings,
     pub identity: Identity,
+    /// The elector's connections. `None` if the election is disabled.
+    pub link: Option<Arc<Link>>,
 }
 
 /// What a replica has before it starts, so that its handles work from the beginning.
 pub(crate) struct Commons {
-    /// The elector's connections. `None` without a cluster.
-    pub link: Option<Arc<Link>>,
+    /// The way to the Leases. `None` without a cluster.
+    pub connector: Option<Connector>,
     /// The work's connections.
     pub upstream: Arc<Upstream>,
     pub clock: Clock,
@@ -46,26 +50,26 @@ pub(crate) enum Backend {
 
 impl Commons {
     pub fn new(backend: Backend) -> Arc<Self> {
-        let (link, upstream, clock) = match backend {
+        let (connector, upstream, clock) = match backend {
             Backend::Cluster(config) => {
-                let link = Link::shared(*config);
-                (Some(link.clone()), Upstream::beside(&link), Clock::System)
+                let connector = Connector::new(*config);
+                (Some(connector.clone()), Upstream::over(&connector), Clock::System)
             }
             Backend::Disabled => (None, Upstream::none(), Clock::System),
             #[cfg(feature = "testing")]
             Backend::InProcess { leases, objects } => (
-                Some(Arc::new(Link::through(leases.clone()))),
+                Some(Connector::Fixed(leases.clone())),
                 objects.map_or_else(|| Upstream::of_leases_only(leases), Upstream::through),
                 Clock::Tokio(tokio::time::Instant::now()),
             ),
         };
         let (telemetry, shutdown) = Default::default();
-        Arc::new(Self { link, upstream: Arc::new(upstream), clock, telemetry, shutdown })
+        Arc::new(Self { connector, upstream: Arc::new(upstream), clock, telemetry, shutdown })
     }
 
     /// `None` unless the Leases are in a cluster.
     pub fn config(&self) -> Option<&kube::Config> {
-        self.link.as_ref()?.config()
+        self.connector.as_ref()?.config()
     }
 
     /// The runtime for what belongs on `thread`.

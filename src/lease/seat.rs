@@ -41,12 +41,12 @@ impl Seat {
         may_stand: watch::Receiver<bool>,
         report_end: impl Fn(LeaseEnd) + Send + 'static,
     ) -> Result<Option<JoinHandle<Result<(), Error>>>, Error> {
-        let Candidate { commons, settings, identity } = &*candidate;
+        let Candidate { commons, settings, identity, link } = &*candidate;
         let name = LeaseName::new(&settings.namespace, &self.lease.inbox.lease)?;
         let (application, elector) =
             (Handle::current(), commons.runtime(Thread::Elector).map_err(Error::Start)?);
         let mut api = None;
-        if let Some(link) = commons.link.clone().filter(|_| settings.enabled) {
+        if let Some(link) = link.clone() {
             let connecting = AbortOnDropHandle::new(elector.spawn(LeaseApi::over(link, name)));
             let Some(joined) = commons.shutdown.begun.run_until_cancelled(connecting).await else {
                 return Ok(None);

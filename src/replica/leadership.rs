@@ -135,9 +135,9 @@ impl Leadership {
     pub fn fence(&self) -> FenceLayer {
         let Self { replica, lease, .. } = self.clone();
         FenceLayer::new(replica.commons.telemetry.clone(), move || {
-            let (current, me) = (Term::current().map(|term| term.state().clone()), replica.candidate.get()?);
+            let (current, (_, me)) = (Term::current().map(|term| term.state().clone()), replica.names.get()?);
             // The work of one election can use the client of another.
-            let own = current.filter(|term| term.candidate.identity == me.identity);
+            let own = current.filter(|term| term.candidate.identity == *me);
             own.or_else(|| lease.term().filter(|term| term.read(Progress::has_opened)))
         })
     }

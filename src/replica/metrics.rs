@@ -68,11 +68,11 @@ impl Collector for Metrics {
         for CandidateFamily { name, help, kind, read } in CANDIDATE_FAMILIES {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             for ((lease, of), (_, stats)) in self.elections.iter().zip(&readings) {
-                if let Some((candidate, value)) = of.replica.candidate.get().zip(read(stats)) {
+                if let Some(((name, identity), value)) = of.replica.names.get().zip(read(stats)) {
                     let labels = [
                         ("name", lease.as_str()),
-                        ("lease_namespace", candidate.settings.namespace.as_str()),
-                        ("identity", candidate.identity.as_str()),
+                        ("lease_namespace", name.namespace()),
+                        ("identity", identity.as_str()),
                     ];
                     value.encode(family.encode_family(&labels)?)?;
                 }

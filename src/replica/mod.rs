@@ -16,15 +16,17 @@ use self::probes::Checklist;
 pub(crate) use self::start::ReplicaBuilder;
 use crate::{
     Error, Reason,
-    candidate::{Candidate, Commons},
+    candidate::Commons,
     lease::{Lease, LeaseEnd},
+    names::LeaseName,
+    proto::Identity,
 };
 
 pub(crate) struct Replica {
     pub commons: Arc<Commons>,
     pub checklist: Checklist,
     /// Set when the election starts.
-    candidate: OnceLock<Arc<Candidate>>,
+    names: OnceLock<(LeaseName, Identity)>,
     leases: Mutex<Vec<Arc<Lease>>>,
 }
 

@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Leadership, Replica, probes::CheckId, signals};
 use crate::{
     Check, ConfigError, Error, Reason,
+    api::Link,
     candidate::{Backend, Candidate, Commons, Settings},
     lease::{Destination, Seat},
     names::{LeaseName, unique_identity},
@@ -46,13 +47,9 @@ impl Drop for ShutDownOnDrop {
 
 impl ReplicaBuilder {
     pub fn new(backend: Backend) -> Self {
-        let (checklist, candidate, leases) = Default::default();
-        let replica = ShutDownOnDrop(Arc::new(Replica {
-            commons: Commons::new(backend),
-            checklist,
-            candidate,
-            leases,
-        }));
+        let (checklist, names, leases) = Default::default();
+        let replica =
+            ShutDownOnDrop(Arc::new(Replica { commons: Commons::new(backend), checklist, names, leases }));
         Self { shutdown_on: None, force_on: None, replica, seats: Vec::new(), checks: Vec::new() }
     }
 
@@ -90,7 +87,9 @@ impl ReplicaBuilder {
         let off = |error| telemetry.warn(Reason::ProofUnavailable, format!("crash takeover is off: {error}"));
         let proof =
             settings.crash_takeover.then(|| crash::own_proof(settings.role).map_err(off).ok()).flatten();
-        let candidate = replica.candidate.get_or_init(|| Arc::new(Candidate { commons, settings, identity }));
+        replica.names.get_or_init(|| (name, identity.clone()));
+        let link = commons.connector.as_ref().filter(|_| settings.enabled).map(Link::over);
+        let candidate = Arc::new(Candidate { commons, settings, identity, link });
         #[cfg(target_os = "linux")]
         if let Err(error) = super::prestop::register(&replica) {
             telemetry.warn(Reason::PreStopUnavailable, format!("cannot listen for prestop: {error}"));

@@ -53,8 +53,11 @@ impl TermState {
     async fn report_end_of_work(self: Arc<Self>) {
         self.reaches(TermPhase::Releasing).await;
         let doubt = self.clock().until(self.read(|progress| progress.doubt_until));
-        // Once somebody else has the Lease, there is no release to hold back.
-        if !doubt.is_zero() && self.ending() != Some(Reason::LeaseTaken) {
+        // Once somebody else has the Lease, or the elector has died, there is no release to hold back.
+        if !doubt.is_zero()
+            && self.ending() != Some(Reason::LeaseTaken)
+            && self.read(|it| it.closure.is_none())
+        {
             let text = format!("a write may yet be applied: holding the release back for {doubt:.1?}");
             self.telemetry().warn(Reason::WriteInDoubt, text);
             tokio::select! {
@@ -166,7 +169,7 @@ mod tests {
         let (inbox, mut inputs) = Inbox::new("a");
         let (commons, settings) =
             (Commons::new(Backend::Disabled), Settings::new("default".into(), "a".into()));
-        let candidate = Arc::new(Candidate { commons, settings, identity: "me".into() });
+        let candidate = Arc::new(Candidate { commons, settings, identity: "me".into(), link: None });
         let term = TermState::new(candidate, inbox, Version(1), Instant(Duration::MAX), Duration::ZERO);
         term.begin(None, &Handle::current());
         let work = term.enter();

@@ -7,8 +7,8 @@ use http_body_util::{BodyExt, Limited};
 use tower::BoxError;
 
 use super::{
-    leases::{LeaseKey, LeaseHistory},
-    rest::{self, Body, Shared, ApiStatus},
+    leases::{LeaseHistory, LeaseKey},
+    rest::{self, ApiStatus, Body, Shared},
 };
 use crate::{
     Election,

@@ -10,7 +10,7 @@ use hyper::body::Frame;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::leases::{Change, LeaseKey, AllLeases, LeaseHistory, TooOld};
+use super::leases::{AllLeases, Change, LeaseHistory, LeaseKey, TooOld};
 use crate::proto::{Record, Timestamp, Version, store::Refusal};
 
 pub(super) type Body = UnsyncBoxBody<Bytes, Infallible>;
@@ -86,8 +86,8 @@ fn route(leases: &Shared, request: &Request<Bytes>) -> Result<Response<Body>, Ap
         (&Method::GET, None) => {
             let selector = parameter(request, "fieldSelector").unwrap_or_default();
             let name = selector.strip_prefix("metadata.name=").filter(|name| !name.contains([',', '=']));
-            let name =
-                name.ok_or_else(|| ApiStatus::bad_request("only fieldSelector=metadata.name=NAME is served"))?;
+            let name = name
+                .ok_or_else(|| ApiStatus::bad_request("only fieldSelector=metadata.name=NAME is served"))?;
             match parameter(request, "watch").as_deref() {
                 Some("true" | "1") => watch(leases, request, key(name)),
                 _ => Ok(list(&leases.borrow(), &key(name))),
@@ -98,9 +98,11 @@ fn route(leases: &Shared, request: &Request<Bytes>) -> Result<Response<Body>, Ap
             change(leases, &key(name), LeaseHistory::delete).ok_or_else(|| ApiStatus::not_found(name))?;
             Ok(reply(StatusCode::OK, &json!({ "apiVersion": "v1", "kind": "Status", "status": "Success" })))
         }
-        (method, _) => {
-            Err(ApiStatus(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("{method} is not served")))
-        }
+        (method, _) => Err(ApiStatus(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "MethodNotAllowed",
+            format!("{method} is not served"),
+        )),
     }
 }
 
@@ -161,7 +163,9 @@ fn list(leases: &AllLeases, key: &LeaseKey) -> Response<Body> {
 
 fn watch(leases: &Shared, request: &Request<Bytes>, key: LeaseKey) -> Result<Response<Body>, ApiStatus> {
     let number = |name| match parameter(request, name).filter(|text| !text.is_empty()) {
-        Some(text) => text.parse::<u64>().map_err(|_| ApiStatus::bad_request(format!("{name} is not a number"))),
+        Some(text) => {
+            text.parse::<u64>().map_err(|_| ApiStatus::bad_request(format!("{name} is not a number")))
+        }
         None => Ok(0),
     };
     let lifetime = match number("timeoutSeconds")? {
@@ -211,7 +215,8 @@ impl Watcher {
                 }
                 Ok(None) => self.leases.changed().await.ok()?,
                 Err(TooOld) => {
-                    let status = ApiStatus(StatusCode::GONE, "Expired", "too old resource version".to_owned());
+                    let status =
+                        ApiStatus(StatusCode::GONE, "Expired", "too old resource version".to_owned());
                     return Some((json!({ "type": "ERROR", "object": status.json() }), None));
                 }
             }

@@ -88,3 +88,14 @@ async fn guards_never_overlap_across_handovers() {
     scene.judge.assert_no_overlap();
     assert!(scene.judge.starts().is_sorted_by_key(|start| start.token));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handle_does_not_keep_the_closures_of_an_election_that_is_over() {
+    let election = kube_handover::testing::TestCluster::new().election("widgets");
+    let (leadership, (failures, mut reported)) = (election.leadership(), tokio::sync::mpsc::channel(1));
+    let captured = leadership.clone();
+    let election = election.on_failure(move |_| _ = failures.try_send(captured.status()));
+    election.run(async |_| ()).await.unwrap();
+    assert_eq!(in_time("the sender is dropped", reported.recv()).await, None);
+    assert_eq!(leadership.status().reason(), Reason::Stopped);
+}

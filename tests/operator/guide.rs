@@ -1,4 +1,4 @@
-//! The guide's program, and the test of it that docs/testing.md gives as an example.
+//! The guide's program, and the test of it that docs/testing.md links to.
 
 #[path = "../../examples/controller.rs"]
 #[allow(dead_code, reason = "its `main` is the example's")]

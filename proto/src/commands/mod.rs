@@ -11,7 +11,7 @@ pub use self::{
     disuse::{Disuse, Usage},
     nomination::{Nomination, Turn},
     observation::{Observation, ServerTimes, Verdict},
-    orphan::{Program, NoRelease},
+    orphan::{NoRelease, Program},
     own_name::{OwnName, Pod, Unsure},
     step_down::{CannotAsk, Ordered},
 };

@@ -58,10 +58,10 @@ async fn serve(mut lines: Lines) -> io::Result<()> {
     let Order::PreStop { lease: wanted } = tokio::time::timeout(TIME_TO_ASK, lines.receive()).await??;
     let mut handovers = Vec::new();
     for replica in lock(&REPLICAS).iter().flatten().filter_map(Weak::upgrade) {
-        let Some(candidate) = replica.candidate.get() else { continue };
+        let Some((name, _)) = replica.names.get() else { continue };
         // A handle can keep the Lease of an election that is long over.
         for lease in lock(&replica.leases).iter().filter(|lease| !lease.has_stopped()) {
-            let name = format!("{}/{}", candidate.settings.namespace, lease.inbox.lease);
+            let name = format!("{}/{}", name.namespace(), lease.inbox.lease);
             if wanted.as_ref().is_none_or(|wanted| **wanted == *lease.inbox.lease || *wanted == name) {
                 handovers.push((name, lease.prestop()));
             }

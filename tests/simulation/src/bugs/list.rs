@@ -64,7 +64,7 @@ pub const BUGS: &[Bug] = &[
     bug("release-without-hook", "machine/mod.rs", "self.left_to_expire = true", ""),
     bug("hook-forgotten-on-acquiring", "machine/plan.rs", "self.serial.0 += 1", "self.left_to_expire = false; self.serial.0 += 1"),
     bug("no-release", "machine/closing.rs", "self.owes_release(step)", "false"),
-    bug("release-timeout-ignored", "machine/closing.rs", "self.sent + timeout", "self.sent + least"),
+    bug("release-timeout-ignored", "timings.rs", "queued.saturating_add(timeout)", "queued.saturating_add(timeout.min(TIME_TO_RELEASE))"),
     bug("release-deaf-to-second-signal", "machine/closing.rs", "self.hurried = true", ""),
     also_in_model(bug("term-amid-hooks", "machine/closing.rs", "self.phase = Phase::Settling", "self.phase = Phase::Standing")),
     bug("acquisition-races-release", "machine/plan.rs", "self.writes.is_awaited(step, &timings)", "false"),
