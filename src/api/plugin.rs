@@ -24,20 +24,20 @@ const TIME_TO_RUN: Duration = Duration::from_secs(120);
 const LOOK_FOR_EXIT_EVERY: Duration = Duration::from_millis(5);
 
 /// Runs on a thread of its own, ahead of each expiry and after a refusal. Only the first run is waited for.
-pub(super) struct Plugin {
+pub(crate) struct Plugin {
     latest: watch::Receiver<Latest>,
     refusals: mpsc::SyncSender<()>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Latest {
+pub(crate) struct Latest {
     /// It outlasts failed runs, and its expiry: whether it still works is for the server to say.
     pub credential: Option<Credential>,
     pub failure: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Credential {
+pub(crate) struct Credential {
     pub header: Option<HeaderValue>,
     pub certificate: Option<Arc<Certificate>>,
     expires: Option<Timestamp>,
@@ -45,7 +45,7 @@ pub(super) struct Credential {
 
 /// In PEM.
 #[derive(PartialEq, Eq)]
-pub(super) struct Certificate {
+pub(crate) struct Certificate {
     pub chain: String,
     pub key: String,
 }
