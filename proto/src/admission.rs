@@ -86,5 +86,5 @@ impl Admission {
 
 /// Whether a term that stops for this reason is only making way, with nothing wrong with it or its Lease.
 pub(crate) fn is_graceful(reason: Reason) -> bool {
-    matches!(reason, Reason::Shutdown | Reason::PreStop | Reason::StepDown)
+    matches!(reason, Reason::Shutdown | Reason::PreStop | Reason::StepDown | Reason::LayoutChange)
 }

@@ -10,11 +10,16 @@ pub mod commands;
 mod handover;
 mod machine;
 mod message;
+mod pod_name;
 mod reason;
 mod record;
 pub mod route;
+mod shards;
 pub mod store;
 mod time;
 mod timings;
 
-pub use self::{handover::*, machine::*, message::*, reason::Reason, record::*, time::*, timings::*};
+pub use self::{
+    handover::*, machine::*, message::*, pod_name::template_hash, reason::Reason, record::*, shards::*,
+    time::*, timings::*,
+};

@@ -54,6 +54,12 @@ reasons! {
     GaveUp = "gave_up",
     /// The election ends with its term, since the work must not have a second one in this process.
     LastTerm = "last_term",
+    /// The Lease is divided into this replica's shards.
+    Sharded = "sharded",
+    /// A sharded replica waits, since the Lease has one leader, or another count or key.
+    OtherLayout = "other_layout",
+    /// The shards are being closed, so that another layout or one leader can follow.
+    LayoutChange = "layout_change",
 
     /// The term ends on a signal, or on the application's own shutdown.
     Shutdown = "shutdown",

@@ -35,6 +35,16 @@ impl Store {
         self.record.as_ref()
     }
 
+    /// The last version that it has issued, or has been told of.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// All Leases of a cluster draw their versions from one sequence, which has come this far.
+    pub fn catch_up(&mut self, version: Version) {
+        self.version = self.version.max(version);
+    }
+
     /// A POST.
     pub fn create(&mut self, record: Record) -> Result<Accepted, Refusal> {
         validate(&record)?;
@@ -53,7 +63,7 @@ impl Store {
         if record.uid.is_some() && record.uid != stored.uid {
             return Err(Refusal::Conflict);
         }
-        if record.version.ok_or(Refusal::Invalid("metadata.resourceVersion"))? != self.version {
+        if Some(record.version.ok_or(Refusal::Invalid("metadata.resourceVersion"))?) != stored.version {
             return Err(Refusal::Conflict);
         }
         validate(&record)?;

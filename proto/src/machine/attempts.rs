@@ -149,6 +149,10 @@ impl<T> Attempts<T> {
         (self.in_a_row, self.failures, self.backoff) = (0, 0, None);
     }
 
+    pub fn is_in_flight(&self, id: RequestId) -> bool {
+        self.flights.iter().any(|flight| flight.id == id)
+    }
+
     pub fn answered(&mut self, id: RequestId) -> Option<Flight<T>> {
         let index = self.flights.iter().position(|flight| flight.id == id)?;
         Some(self.flights.remove(index))

@@ -20,6 +20,15 @@ impl Stamps {
         self.0 = Some((wall, step.now));
         wall.into()
     }
+
+    /// The next, on a Lease that others renew too. It is later than `last`, whatever their clocks show.
+    pub fn after(&mut self, step: &Step, last: Option<&Timestamp>) -> Timestamp {
+        let own = self.0.map(|(wall, at)| wall + step.now.since(at));
+        if let Some(last) = last.and_then(Timestamp::wall_time).filter(|last| Some(*last) >= own) {
+            self.0 = Some((last, step.now));
+        }
+        self.next(step)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -106,7 +115,7 @@ impl Claim {
 }
 
 /// The count after a change of holder. It wraps before the point where client-go could not add one.
-fn next_transitions(transitions: i32) -> i32 {
+pub(super) fn next_transitions(transitions: i32) -> i32 {
     transitions.checked_add(1).filter(|next| *next < i32::MAX).unwrap_or(0)
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Machine, candidacy::LastTerm, phase::Phase, step::Step};
+use super::{Exit, Machine, candidacy::LastTerm, phase::Phase, step::Step};
 use crate::{
     Action, Farewell, Instant, Notice, Outcome, Reason, Record, TIME_TO_RELEASE, Tenure, Timings,
     timings::time_to_release,
@@ -85,7 +85,9 @@ impl Machine {
 
     pub(super) fn drive_closing(&mut self, step: &mut Step) {
         self.candidacy.retire_if_due(step, None);
+        let finishes = self.exit != Exit::Held;
         if self.candidacy.terminating
+            && finishes
             && matches!(self.phase, Phase::Standing | Phase::Settling)
             && !self.takeover.delays_the_exit(step, self.view.seen.record(), &self.settings)
         {
@@ -93,7 +95,7 @@ impl Machine {
         }
         let Phase::Releasing(closing) = &self.phase else { return };
         let owed = self.owes_release(step);
-        if owed && !step.reached(closing.until(&self.settings.timings)) {
+        if self.exit != Exit::Now && owed && !step.reached(closing.until(&self.settings.timings)) {
             return;
         }
         match closing.term {
@@ -101,7 +103,7 @@ impl Machine {
             None if owed => step.notice(Notice::AcquisitionInDoubt),
             None => {}
         }
-        if self.candidacy.terminating {
+        if self.candidacy.terminating && finishes {
             self.phase = Phase::Finished;
             self.watch.replace(step);
             // One of these may be an acquisition. Otherwise to hang up would only close connections that others share.

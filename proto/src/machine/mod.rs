@@ -9,11 +9,15 @@ mod closing;
 mod container;
 mod head_start;
 mod holds;
+mod mandate;
 mod observe;
+mod part;
 mod phase;
 mod plan;
 mod probation;
+mod roll;
 mod step;
+mod steward;
 mod succession;
 mod takeover;
 mod term;
@@ -24,7 +28,6 @@ mod watch;
 
 use std::sync::Arc;
 
-pub(crate) use self::step::doubled;
 use self::{
     ability::Ability,
     attempts::Attempts,
@@ -36,9 +39,10 @@ use self::{
     plan::Intent,
     probation::Probation,
     step::Step,
+    steward::Steward,
     succession::Succession,
     takeover::Takeover,
-    term::Term,
+    term::{Term, Win},
     trial::Findings,
     view::View,
     wait_limit::WaitLimit,
@@ -47,6 +51,12 @@ use self::{
 pub use self::{
     head_start::LONGEST_HEAD_START,
     probation::{Standing, Trial},
+};
+pub(crate) use self::{
+    mandate::Mandate,
+    part::Exit,
+    step::doubled,
+    steward::{Course, ShardNews},
 };
 use crate::{
     Action, ForceCause, Identity, Input, Instant, Now, Proof, Reason, Record, RequestId, Serial, Timings,
@@ -118,6 +128,7 @@ pub struct Machine {
     last_read: Instant,
     writes: Attempts<Intent>,
     last_intent: Option<Intent>,
+    wants_write: bool,
 
     ability: Ability,
     candidacy: Candidacy,
@@ -127,12 +138,18 @@ pub struct Machine {
     wait_limit: WaitLimit,
     probation: Option<Probation>,
     findings: Findings,
+    /// Only for the Lease `NAME` of a sharded replica.
+    steward: Option<Box<Steward>>,
+    /// Only for the Lease of a shard.
+    mandate: Option<Mandate>,
+    pub(crate) exit: Exit,
 
     serial: Serial,
     /// They keep two terms in a row apart for client-go, even on a wall clock that stands still.
     acquire_times: Stamps,
     /// What the Lease may show of us. It comes before a term, and can outlast it.
     claim: Option<Claim>,
+    win: Option<Win>,
     /// Acquisitions sent on this view that may have been applied, or may still be.
     unsettled_acquires: u32,
     /// Since when nothing of our own has kept us from taking the Lease.
@@ -178,6 +195,7 @@ impl Machine {
             last_read: Instant::default(),
             writes: Attempts::new(),
             last_intent: None,
+            wants_write: false,
             ability: Ability::default(),
             candidacy: Candidacy::new(role),
             succession: Succession::new(once),
@@ -186,9 +204,13 @@ impl Machine {
             wait_limit: WaitLimit::default(),
             probation,
             findings: Findings::default(),
+            steward: None,
+            mandate: None,
+            exit: Exit::default(),
             serial: Serial::default(),
             acquire_times: Stamps::default(),
             claim: None,
+            win: None,
             unsettled_acquires: 0,
             standing_since: None,
 
@@ -206,6 +228,7 @@ impl Machine {
         self.enforce(&mut step);
         self.on_input(&mut step, input);
         step.wake = None;
+        self.drive_mandate(&mut step);
         self.drive_trial(&mut step);
         self.enforce(&mut step);
         self.drive_wait_limit(&mut step);
@@ -305,10 +328,11 @@ impl Machine {
     }
 
     fn end_term(&mut self, step: &mut Step, reason: Reason) {
+        self.win = None;
         let (Phase::Working(term), timings) = (&mut self.phase, &self.settings.timings) else { return };
         match reason {
             // A caller that looked at the clock can find the deadline passed a moment before we do.
-            Reason::DeadlinePassed => term.lose(step, reason, timings),
+            Reason::DeadlinePassed | Reason::LeaseTaken => term.lose(step, reason, timings),
             Reason::WorkStalled => {
                 term.stop(step, reason, timings);
                 term.cut_short(step.now, timings.hook_budgets, ForceCause::Stalled);

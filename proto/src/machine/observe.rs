@@ -1,6 +1,14 @@
 //! What replies and watch events do to the machine.
 
-use super::{Machine, attempts::Flight, phase::Phase, plan::Intent, step::Step, term::Term, view::Seen};
+use super::{
+    Machine,
+    attempts::Flight,
+    phase::Phase,
+    plan::Intent,
+    step::Step,
+    term::{Term, Win},
+    view::Seen,
+};
 use crate::{
     Action, Failure, Instant, Notice, Reason, Record, Reply, RequestId, StepDown, Tenure, Verb, WatchEvent,
 };
@@ -9,13 +17,21 @@ impl Machine {
     pub(super) fn on_reply(&mut self, step: &mut Step, id: RequestId, reply: Reply) {
         let timings = self.settings.timings;
         let on_this_view = self.view.precedes(id);
+        if let (Some(steward), Reply::Found(_)) = (&mut self.steward, &reply)
+            && (self.reads.is_in_flight(id) || self.writes.is_in_flight(id))
+        {
+            steward.answered = steward.answered.max(id);
+        }
         let recovered = if let Some(flight) = self.reads.answered(id) {
             // The first read has had to connect, and perhaps to get credentials.
             if self.last_read != Instant::default() {
                 self.measure(step, &flight);
             }
             match reply {
-                Reply::Found(record) => self.on_found(step, record, on_this_view),
+                Reply::Found(record) => {
+                    self.steward.iter_mut().for_each(|steward| steward.on_read(flight.made, &record));
+                    self.on_found(step, record, on_this_view)
+                }
                 Reply::NotFound if on_this_view => self.on_not_found(step),
                 Reply::NotFound => {
                     self.view_in_doubt = true;
@@ -38,7 +54,10 @@ impl Machine {
             self.reads.succeeded(step, &flight, &timings)
         } else if let Some(flight) = self.writes.answered(id) {
             self.measure(step, &flight);
-            self.ability.on_write(flight.verb, &reply);
+            // Any Role may create a shard's Lease. One that names its Leases may do nothing more with it.
+            if self.mandate.is_none() || flight.verb == Verb::Update {
+                self.ability.on_write(flight.verb, &reply);
+            }
             match reply {
                 Reply::Conflict if flight.purpose == Intent::Rehearse => {
                     self.writes.succeeded(step, &flight, &timings)
@@ -145,6 +164,9 @@ impl Machine {
         if !self.is_untouched_by_others(&last) {
             self.on_displaced(step);
         }
+        if let Some(steward) = &mut self.steward {
+            steward.on_record(step.now, &self.view.seen, &last, &self.settings);
+        }
         self.move_view(step, Seen::Present(last));
         let before = self.move_view(step, Seen::Absent);
         self.holds.on_deletion(&before, step.now, &self.settings.timings);
@@ -162,6 +184,9 @@ impl Machine {
         let me = &self.settings.identity;
         self.holds.on_record(&before, &record, step.now, &self.settings.timings);
         self.wait_limit.on_record(&before, &record);
+        if let Some(steward) = &mut self.steward {
+            steward.on_record(step.now, &before, &record, &self.settings);
+        }
         self.succession.on_record(step.now, before.record(), &record, me);
         self.head_start.on_record(step.now, before.record(), &record, self.watch.is_open());
         self.takeover.note_life(&before, &record, self.settings.proof.as_ref());
@@ -203,9 +228,7 @@ impl Machine {
 
     fn on_displaced(&mut self, step: &mut Step) {
         self.claim = None;
-        if let Phase::Working(term) = &mut self.phase {
-            term.lose(step, Reason::LeaseTaken, &self.settings.timings);
-        }
+        self.end_term(step, Reason::LeaseTaken);
     }
 
     fn on_vacated(&mut self, step: &mut Step, reason: Reason) {
@@ -239,12 +262,22 @@ impl Machine {
 
     fn on_acquired(&mut self, step: &mut Step, record: &Record, sent: Instant, free_since: Instant) {
         let valid_until = sent + self.settings.timings.validity();
+        let token = record.version.unwrap_or_default();
+        self.win = Some(Win { token, valid_until, free_since: free_since.min(sent) });
+        self.begin_if_due(step);
+    }
+
+    pub(super) fn begin_if_due(&mut self, step: &mut Step) {
+        let Some(win @ Win { token, valid_until, free_since }) = self.win.take() else { return };
         let safe = step.now < valid_until && step.now >= self.holds.accounted_for_at();
-        if safe && self.phase == Phase::Standing && self.candidacy.obstacle(step).is_none() {
+        if safe && self.phase == Phase::Standing && self.obstacle(step).is_none() {
+            if self.mandate.is_some_and(|mandate| mandate.confirmed != Some(token)) {
+                step.reached(valid_until);
+                return self.win = Some(win);
+            }
             self.phase = Phase::Working(Term::new(step.now, valid_until));
             self.left_to_expire = false;
-            let gap = step.now.since(free_since.min(sent));
-            step.act(Action::Begin { token: record.version.unwrap_or_default(), valid_until, gap });
+            step.act(Action::Begin { token, valid_until, gap: step.now.since(free_since) });
         }
     }
 

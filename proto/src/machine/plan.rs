@@ -12,7 +12,7 @@ use super::{
     takeover::provable,
     view::Seen,
 };
-use crate::{Annotation, Connection, Instant, Mark, MarkState, Reason, Record, Request};
+use crate::{Annotation, Connection, Instant, Mark, MarkState, Reason, Record, Request, shards::Wish};
 
 /// Below the idle timeouts of the API server, of kube's pool and of the usual load balancers.
 const KEEP_WARM: Duration = Duration::from_secs(40);
@@ -37,15 +37,24 @@ pub(super) enum Intent {
     AskForTrial,
     /// Finds out whether we may write.
     Rehearse,
+    /// Renews a division, with our entry among its members as it should be.
+    Beat,
+    Close,
+    /// Releases a division that is closed.
+    Reunite,
+    /// Releases a shard that we could take, to show that it has no term.
+    Vacate,
+    AskForShard,
 }
 
 impl Machine {
     pub(super) fn drive_writes(&mut self, step: &mut Step) {
         self.writes.expire(step, &self.settings.timings);
         let (reason, intent) = self.choose(step);
-        self.reason = reason;
+        (self.reason, self.wants_write) = (reason, intent.is_some());
         let Some(intent) = intent else { return };
-        let (timings, hint) = (self.settings.timings, matches!(intent, Intent::Offer | Intent::Withdraw));
+        let timings = self.settings.timings;
+        let hint = matches!(intent, Intent::Offer | Intent::Withdraw | Intent::AskForShard);
         // The two would be made on one version, and race each other.
         if (self.last_intent, intent) == (Some(Intent::Release), Intent::Acquire)
             && self.writes.is_awaited(step, &timings)
@@ -111,17 +120,23 @@ impl Machine {
         if self.view.seen == Seen::Nothing || self.view_in_doubt {
             return Some(Instant::default());
         }
+        if self.steward.as_ref().is_some_and(|steward| steward.wants_read()) {
+            return Some(Instant::default());
+        }
         if self.limit().is_some() {
             // Our writes tell us all that a read could.
             return None;
         }
+        let overdue = self.holds.overdue_at(self.last_read);
         let period = match self.watch.is_open() {
+            // The Lease `NAME` keeps the connections of all shards warm.
+            true if self.mandate.is_some() => return overdue,
             true => KEEP_WARM,
             false if self.awaits_its_trial() => self.settings.timings.retry_period.min(POLL_FOR_TRIAL),
             false => self.settings.timings.retry_period,
         };
         let routine = self.last_read + period;
-        Some(self.holds.overdue_at(self.last_read).map_or(routine, |overdue| overdue.min(routine)))
+        Some(overdue.map_or(routine, |overdue| overdue.min(routine)))
     }
 
     fn awaits_its_trial(&self) -> bool {
@@ -134,14 +149,20 @@ impl Machine {
             || self.probation.as_ref().is_some_and(|probation| probation.gives_way(step))
     }
 
+    /// What keeps the candidate from standing, if anything.
+    pub(super) fn obstacle(&mut self, step: &mut Step) -> Option<Reason> {
+        self.candidacy.obstacle(step).or_else(|| self.mandate?.obstacle(step))
+    }
+
     fn choose(&mut self, step: &mut Step) -> (Reason, Option<Intent>) {
-        let obstacle = self.candidacy.obstacle(step);
+        let obstacle = self.obstacle(step);
         let stands = obstacle.is_none() && self.phase == Phase::Standing;
         self.standing_since = stands.then(|| self.standing_since.unwrap_or(step.now));
         let obstacle = match &self.phase {
             Phase::Working(term) => {
                 let reason = if term.ending.is_some() { Reason::Draining } else { Reason::Leading };
-                let due = !term.is_lost() && step.reached(self.renewal_due());
+                let is_covered = self.mandate.is_none_or(|mandate| mandate.covers(step));
+                let due = !term.is_lost() && is_covered && step.reached(self.renewal_due());
                 return (reason, due.then_some(Intent::Renew));
             }
             Phase::Releasing(_) => return (Reason::Releasing, Some(Intent::Release)),
@@ -151,6 +172,12 @@ impl Machine {
         if self.view.seen == Seen::Nothing {
             return (obstacle.unwrap_or(Reason::Starting), None);
         }
+        if self.win.is_some() {
+            return (Reason::Acquiring, None);
+        }
+        if let Some((reason, intent)) = self.choose_as_steward(step) {
+            return (obstacle.unwrap_or(reason), intent);
+        }
         let Some(reason) = obstacle.or_else(|| self.wait(step)) else {
             return (Reason::Acquiring, Some(Intent::Acquire));
         };
@@ -158,6 +185,8 @@ impl Machine {
             Some(Intent::Release)
         } else if self.takeover.is_due(step, self.view.seen.record(), &self.settings) {
             Some(Intent::ReleaseForDead)
+        } else if let Some(mandate) = self.mandate {
+            self.choose_for_shard(step, mandate)
         } else if obstacle.is_none() {
             let waits_long = matches!(reason, Reason::HeldByOther | Reason::HolderMayBeWorking);
             self.hint(step)
@@ -181,7 +210,14 @@ impl Machine {
         let head_start = next
             .filter(|next| *next != me)
             .map(|_| self.head_start.length(step.now, self.settings.seed, chosen));
-        let our_turn = free_at + head_start.unwrap_or_default();
+        let our_turn = match self.mandate.map(|mandate| mandate.wish) {
+            None => free_at + head_start.unwrap_or_default(),
+            Some(wish) if wish == Wish::Take || next == Some(me) || self.view.seen.names(me) => free_at,
+            Some(_) => {
+                let head_start = self.head_start.length(step.now, self.settings.seed, chosen);
+                self.standing_since.map_or(free_at, |since| since.max(free_at)) + head_start
+            }
+        };
         if self.gives_way(step) && !step.reached(our_turn + self.settings.timings.turn_of_all_others()) {
             return Some(Reason::StandingAside);
         }
@@ -230,6 +266,18 @@ impl Machine {
         let base = self.view.seen.record().cloned().unwrap_or_default();
         let me = self.settings.identity.clone();
         match intent {
+            Intent::Acquire if self.steward.is_some() => {
+                self.unsettled_acquires = self.unsettled_acquires.saturating_add(1);
+                self.divide(step, intent, base)
+            }
+            Intent::Beat | Intent::Close => self.divide(step, intent, base),
+            Intent::Reunite => self.reunite(step, base),
+            Intent::Vacate => {
+                // A write that changes nothing would get no new version.
+                self.serial.0 += 1;
+                self.compose(step, Intent::Release)
+            }
+            Intent::AskForShard => self.ask_for_shard(base),
             Intent::Acquire => {
                 if self.claim.as_ref().is_none_or(|claim| claim.applied.is_some()) {
                     self.serial.0 += 1;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::step::Step;
-use crate::{Action, ForceCause, Instant, Reason, Timings, admission::is_graceful};
+use crate::{Action, ForceCause, Instant, Reason, Timings, Version, admission::is_graceful};
 
 /// What work that has been forced gets to unwind, where the Lease is not what presses.
 const UNWIND: Duration = Duration::from_secs(1);
@@ -47,6 +47,15 @@ enum Pressure {
     None,
     Forced,
     Aborted,
+}
+
+/// An acquisition that has been applied. A shard's waits before its term begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Win {
+    pub token: Version,
+    pub valid_until: Instant,
+    /// Where the gap begins.
+    pub free_since: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,8 +102,8 @@ impl Term {
 
     /// Whether the work finished, or was asked to stop and did.
     pub fn ends_well(&self) -> bool {
-        use Reason::{PreStop, Shutdown, StepDown, WorkFinished};
-        let meant = matches!(self.ending, None | Some((WorkFinished | Shutdown | PreStop | StepDown, _)));
+        let meant =
+            self.ending.is_none_or(|(reason, _)| reason == Reason::WorkFinished || is_graceful(reason));
         meant && !self.is_lost() && self.pressure == Pressure::None
     }
 

@@ -47,6 +47,7 @@ impl Record {
             successor: take_annotation(&mut annotations)?,
             step_down: take_annotation(&mut annotations)?,
             revisions: take_annotation(&mut annotations)?,
+            shards: take_annotation(&mut annotations)?,
             foreign: None,
         };
         put_object(&mut metadata, "annotations", annotations);
@@ -75,6 +76,7 @@ impl Record {
         put_annotation(&mut annotations, self.successor.as_ref());
         put_annotation(&mut annotations, self.step_down.as_ref());
         put_annotation(&mut annotations, self.revisions.as_ref());
+        put_annotation(&mut annotations, self.shards.as_ref());
         put_object(&mut metadata, "annotations", annotations);
         put(&mut metadata, "namespace", json!(namespace));
         put(&mut metadata, "name", json!(name));

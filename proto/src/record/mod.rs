@@ -1,6 +1,7 @@
 //! A Lease, as far as the protocol cares.
 
 mod annotation;
+mod division;
 mod json;
 mod revisions;
 
@@ -8,7 +9,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{annotation::*, json::NotALease, revisions::*};
+pub use self::{annotation::*, division::*, json::NotALease, revisions::*};
 use crate::{Timestamp, WallTime};
 
 /// A recorded lease duration above this is more likely a mistake than a choice.
@@ -24,9 +25,14 @@ impl Identity {
         &self.0
     }
 
-    /// Whether `name` is this identity, or its part before the random suffix.
+    /// Its part before the random suffix.
+    pub fn name(&self) -> &str {
+        self.0.rsplit_once('_').map_or(&self.0, |(name, _)| name)
+    }
+
+    /// Whether `name` is this identity, with or without the random suffix.
     pub fn goes_by(&self, name: &Self) -> bool {
-        self == name || self.0.rsplit_once('_').is_some_and(|(own, _)| own == name.as_str())
+        self == name || self.name() == name.as_str()
     }
 }
 
@@ -70,6 +76,7 @@ pub struct Record {
     pub successor: Option<Annotation<Successor>>,
     pub step_down: Option<Annotation<StepDown>>,
     pub revisions: Option<Annotation<Revisions>>,
+    pub shards: Option<Annotation<Division>>,
     /// The rest of the JSON object. It belongs to others, and every write carries it along.
     pub foreign: Option<Arc<serde_json::Value>>,
 }
@@ -111,6 +118,13 @@ impl Record {
     /// Whether its holder asks others not to write to it.
     pub fn is_slow(&self) -> bool {
         self.current_mark().is_some_and(|mark| mark.slow)
+    }
+
+    /// Whether a term of ours leads that nobody has asked to end, and that can afford the write which asks.
+    pub fn can_be_asked(&self) -> bool {
+        let leads =
+            self.holder().and(self.current_mark()).is_some_and(|mark| mark.state == MarkState::Leading);
+        leads && !self.is_slow() && self.standing_request().is_none()
     }
 
     /// The next in line. Only a term of ours has one.

@@ -1,0 +1,99 @@
+//! The Lease of one shard. It is an ordinary election, held back by what the replica knows of the Lease `NAME`.
+
+use super::{Machine, ability::Ability, plan::Intent, step::Step, steward::Course, view::Seen};
+use crate::{
+    Annotation, Identity, Instant, Reason, Record, StepDown, Successor, Tenure, Version, shards::Wish,
+};
+
+/// What a shard's machine is told about the set that it belongs to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Mandate {
+    pub course: Course,
+    pub covered_until: Instant,
+    /// The shard is in the replica's own layout, so the replica has to show its rights on it.
+    pub is_own: bool,
+    /// The shard is in a layout that is closing, and the replica helps with that.
+    pub sweeps: bool,
+    /// The acquisition after which `NAME` was read, and found open.
+    pub confirmed: Option<Version>,
+    pub wish: Wish,
+}
+
+impl Mandate {
+    pub(super) fn obstacle(&self, step: &mut Step) -> Option<Reason> {
+        match self.course {
+            Course::Open(from) if step.reached(from) && self.covers(step) => None,
+            Course::Open(_) | Course::Unknown => Some(Reason::Starting),
+            Course::Closing(_) | Course::Vacated(_) => Some(Reason::LayoutChange),
+            Course::Elsewhere => Some(Reason::OtherLayout),
+        }
+    }
+
+    pub(super) fn covers(&self, step: &Step) -> bool {
+        step.now < self.covered_until
+    }
+}
+
+impl Machine {
+    pub(super) fn drive_mandate(&mut self, step: &mut Step) {
+        match self.mandate.map(|mandate| mandate.course) {
+            None | Some(Course::Unknown) => {}
+            Some(Course::Open(_)) => self.begin_if_due(step),
+            Some(Course::Closing(_)) => self.end_term(step, Reason::LayoutChange),
+            Some(Course::Vacated(reason)) => self.end_term(step, reason),
+            Some(Course::Elsewhere) => self.end_term(step, Reason::LeaseTaken),
+        }
+    }
+
+    /// What a shard's standby writes while it does not take the Lease.
+    pub(super) fn choose_for_shard(&self, step: &mut Step, mandate: Mandate) -> Option<Intent> {
+        let is_unswept =
+            matches!(mandate.course, Course::Closing(since) if !self.is_swept_since(step.now, since));
+        let owes_proof =
+            mandate.is_own && self.ability != Ability::Shown && !self.candidacy.is_shutting_down();
+        if (mandate.sweeps && is_unswept) || (owes_proof && self.view.seen == Seen::Absent) {
+            // A term of our own that is left to expire is waited out like any other.
+            let free_at = self.holds.free_at(&self.settings.identity).max(self.holds.recorded_expiry());
+            if step.reached(free_at) {
+                return Some(Intent::Vacate);
+            }
+        }
+        let asks = mandate.wish == Wish::Ask && self.standing_since.is_some();
+        if owes_proof { Some(Intent::Rehearse) } else { asks.then_some(Intent::AskForShard) }
+    }
+
+    /// Whether the Lease has been without a term at a later version than `closing`. Whoever acquires it after that
+    /// finds the closing, and does not begin.
+    pub(crate) fn is_swept_since(&self, now: Instant, closing: Version) -> bool {
+        let is_released = |record: &Record| matches!(record.tenure(), Tenure::Released(Some(_)));
+        let record = self.view.seen.record().filter(|record| record.version > Some(closing));
+        record.is_some_and(is_released) && now >= self.holds.accounted_for_at()
+    }
+
+    /// A replica that the Lease shows to be dead, or on its way out.
+    pub(crate) fn departed(&self, now: Instant) -> Option<&Identity> {
+        const DEPARTURES: [Reason; 3] = [Reason::Shutdown, Reason::PreStop, Reason::CrashTakeover];
+        let departed = match self.view.seen.record()?.tenure() {
+            Tenure::Held(holder) if now >= self.holds.recorded_expiry() => holder,
+            Tenure::Released(Some(mark)) => {
+                let reason = &*mark.ending.as_ref()?.reason;
+                DEPARTURES.iter().any(|departure| departure.as_str() == reason).then_some(&mark.holder)?
+            }
+            _ => return None,
+        };
+        Some(departed).filter(|departed| **departed != self.settings.identity)
+    }
+
+    /// The write that asks the holder to step down, and puts us next in line.
+    pub(super) fn ask_for_shard(&self, base: Record) -> Option<Record> {
+        let mark = base.current_mark().filter(|_| base.can_be_asked())?;
+        let request = StepDown { holder: mark.holder.clone(), term: mark.term, trial: false };
+        let (candidate, since) = (self.settings.identity.clone(), base.spec.renewed.clone());
+        let entry = Successor { candidate, newcomer: true, since, invitation: None };
+        Some(Record {
+            successor: Some(Annotation::new(entry)),
+            step_down: Some(Annotation::new(request)),
+            ..base
+        })
+    }
+}

@@ -1,0 +1,54 @@
+//! What a Lease says while it is divided into shards. This is a stored format: see `docs/design/annotations.md`.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Annotated, Identity, Record};
+use crate::Layout;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Division {
+    #[serde(flatten)]
+    pub layout: Layout,
+    /// The replica that wrote the Lease's `renewTime`.
+    pub renewed_by: Identity,
+    /// Once it is set, no term of a shard begins, and it stays until the Lease is released.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closing: Option<ClosingId>,
+    /// In the order in which they joined. They are a hint: safety never rests on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Member>,
+}
+
+/// Tells one closing from any other of the same Lease: it is the `resourceVersion` that the closing was made on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ClosingId(pub u64);
+
+/// A replica that has this layout.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub identity: Identity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Arc<str>>,
+    /// Whether it takes shards. One that is not ready only keeps those that it has.
+    pub ready: bool,
+    /// It changes with each of the member's writes, which come every `retry_millis`.
+    pub beat: u64,
+    pub retry_millis: u64,
+}
+
+impl Annotated for Division {
+    const KEY: &'static str = "kube-handover/shards";
+}
+
+impl Record {
+    /// The division, if the Lease is held for it. Other electors keep the annotation when they take the Lease.
+    pub fn division(&self) -> Option<&Division> {
+        let division = self.shards.as_ref()?.content().filter(|it| it.layout.is_supported())?;
+        (self.holder() == Some(&division.layout.holder())).then_some(division)
+    }
+}

@@ -1,0 +1,159 @@
+//! Who should take a shard that has no holder, and who should ask for one that has.
+//!
+//! Each replica works this out from what it has seen, and does its own part. Where views differ, a shard waits for
+//! one head start, or moves once too often.
+
+use std::{cmp::Reverse, time::Duration};
+
+use super::ShardIndex;
+use crate::{Identity, Instant, Member, Record, Timestamp, template_hash};
+
+/// For so long after the last change of the members, a newcomer waits for a leaver's shards.
+const QUIET: Duration = Duration::from_secs(10);
+/// The same while revisions are mixed. A rollout that takes no step for this long is taken to be stuck.
+const QUIET_IN_ROLLOUT: Duration = Duration::from_secs(120);
+
+/// What the balance wants a replica to do about a shard.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Wish {
+    /// Take it only if nobody else has, after the head start.
+    #[default]
+    Leave,
+    /// Take it as soon as it is free.
+    Take,
+    /// Ask its holder for it.
+    Ask,
+}
+
+/// Whose a shard is, or is about to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner<'a> {
+    /// Its place among the ready members, and when it took the shard, if it can be asked for it.
+    Ready(usize, Option<&'a Timestamp>),
+    /// A member that is not ready, and is left alone.
+    Unready,
+    /// It is free, or its holder is leaving or dead.
+    Nobody,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Balance {
+    /// The ready members, oldest first.
+    ready: Vec<Identity>,
+    quiet_since: Instant,
+    /// When it will be time to ask for shards, if that is yet to come.
+    pub wake: Option<Instant>,
+}
+
+impl Balance {
+    /// The wish for each of `leases`. The `members` are those that are alive, oldest first.
+    pub fn plan(
+        &mut self,
+        now: Instant,
+        me: &Identity,
+        members: &[&Member],
+        leases: &[Option<&Record>],
+    ) -> Vec<Wish> {
+        let ready = Vec::from_iter(members.iter().copied().filter(|member| member.ready));
+        let owners = Vec::from_iter(leases.iter().map(|lease| owner(*lease, members, &ready)));
+        if !self.ready.iter().eq(ready.iter().map(|member| &member.identity))
+            || owners.contains(&Owner::Nobody)
+        {
+            self.ready = ready.iter().map(|member| member.identity.clone()).collect();
+            self.quiet_since = now;
+        }
+        let is_mixed = ready.windows(2).any(|pair| revision(pair[0]) != revision(pair[1]));
+        let asks_at = self.quiet_since + if is_mixed { QUIET_IN_ROLLOUT } else { QUIET };
+        self.wake = (now < asks_at).then_some(asks_at);
+
+        let mut wishes = vec![Wish::Leave; leases.len()];
+        let Some(me) = self.ready.iter().position(|member| member == me) else { return wishes };
+        let loads = Loads::of(&owners, ready.len());
+        loads.clone().inheritance(&owners, me).for_each(|shard| wishes[shard] = Wish::Take);
+        if let Some(shard) = loads.next_request(&owners, me).filter(|_| self.wake.is_none()) {
+            wishes[usize::from(shard)] = Wish::Ask;
+        }
+        wishes
+    }
+}
+
+fn owner<'a>(lease: Option<&'a Record>, members: &[&Member], ready: &[&Member]) -> Owner<'a> {
+    let Some(lease) = lease else { return Owner::Nobody };
+    let place = |identity: &Identity| ready.iter().position(|member| member.identity == *identity);
+    let is_promised = lease.holder().is_none() || lease.standing_request().is_some();
+    if let Some(asker) = lease.next_in_line().filter(|_| is_promised).and_then(place) {
+        return Owner::Ready(asker, None);
+    }
+    match lease.holder().filter(|holder| members.iter().any(|member| member.identity == **holder)).map(place)
+    {
+        Some(Some(holder)) => {
+            Owner::Ready(holder, lease.spec.acquired.as_ref().filter(|_| lease.can_be_asked()))
+        }
+        Some(None) => Owner::Unready,
+        None => Owner::Nobody,
+    }
+}
+
+fn revision(member: &Member) -> (Option<&str>, Option<&str>) {
+    (member.revision.as_deref(), template_hash(member.identity.name()))
+}
+
+/// How many shards each ready member has.
+#[derive(Clone)]
+struct Loads(Vec<usize>);
+
+impl Loads {
+    fn of(owners: &[Owner], members: usize) -> Self {
+        let mut loads = vec![0; members];
+        for owner in owners {
+            if let Owner::Ready(member, _) = owner {
+                loads[*member] += 1;
+            }
+        }
+        Self(loads)
+    }
+
+    /// Among equals the newest, which in a rollout is the one that stays.
+    fn emptiest(&self) -> usize {
+        (0..self.0.len()).min_by_key(|member| (self.0[*member], Reverse(*member))).unwrap_or_default()
+    }
+
+    fn fullest(&self) -> usize {
+        (0..self.0.len()).min_by_key(|member| Reverse(self.0[*member])).unwrap_or_default()
+    }
+
+    /// The shards without an owner that fall to `me`. Each member's are in a row, so taking one moves no other's.
+    fn inheritance(mut self, owners: &[Owner], me: usize) -> impl Iterator<Item = usize> {
+        let orphans = (0..owners.len()).filter(|shard| owners[*shard] == Owner::Nobody);
+        let (mut before, mut own) = (0, 0);
+        for _ in orphans.clone() {
+            let heir = self.emptiest();
+            self.0[heir] += 1;
+            before += usize::from(heir < me);
+            own += usize::from(heir == me);
+        }
+        orphans.skip(before).take(own)
+    }
+
+    /// The first move to `me` on the way to even shares. The shard that came last goes first, so after a crash it
+    /// is the dead replica's shards that move again.
+    fn next_request(mut self, owners: &[Owner], me: usize) -> Option<ShardIndex> {
+        let mut given = vec![0; self.0.len()];
+        loop {
+            let (from, to) = (self.fullest(), self.emptiest());
+            if self.0[from] <= self.0[to] + 1 {
+                return None;
+            }
+            if to == me {
+                let mut shards =
+                    Vec::from_iter(owners.iter().zip(0..).filter_map(|(owner, shard)| match owner {
+                        Owner::Ready(holder, Some(since)) if *holder == from => Some((since.as_str(), shard)),
+                        _ => None,
+                    }));
+                shards.sort_unstable();
+                return shards.into_iter().nth_back(given[from]).map(|(_, shard)| ShardIndex(shard));
+            }
+            (self.0[from], self.0[to], given[from]) = (self.0[from] - 1, self.0[to] + 1, given[from] + 1);
+        }
+    }
+}
