@@ -1,13 +1,19 @@
 //! Setting up an election, and running work under it.
 
-use std::{fmt, sync::Mutex, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use futures::FutureExt;
+use futures::{FutureExt, future::join_all};
 
 use crate::{
     Check, ConfigError, Error, Hook, Leadership, Probes, Term, WorkResult,
-    candidate::{Backend, Settings},
+    candidate::{Backend, Settings, Sharding, Undividable},
+    proto::{Layout, default_key},
     replica::ReplicaBuilder,
+    sync::lock,
     term::{HookStage, LastResort},
 };
 
@@ -53,8 +59,8 @@ impl Election {
     }
 
     pub(crate) fn on(backend: Backend, namespace: String, lease: String) -> Self {
-        let mut replica = ReplicaBuilder::new(backend);
-        Self { leadership: replica.add_lease(&lease), replica, settings: Settings::new(namespace, lease) }
+        let replica = ReplicaBuilder::new(backend);
+        Self { leadership: replica.leadership(), replica, settings: Settings::new(namespace, lease) }
     }
 
     /// The Lease's namespace.
@@ -118,6 +124,33 @@ impl Election {
     /// Set it to what the grace period leaves after the drain. A second signal or the Lease's expiry ends it sooner.
     pub fn release_timeout(mut self, timeout: Duration) -> Self {
         self.settings.timings.release_timeout = timeout;
+        self
+    }
+
+    /// Divides the objects into so many shards, from 1 to 120, which the replicas share. Choose a number with many divisors.
+    ///
+    /// Each shard is an election of its own, on the Lease `NAME-shard-N`, so an object still has one worker. A warm
+    /// controller reconciles the objects of the shards that its replica holds, and [`run`](Self::run) calls its work for
+    /// each term of each shard. The Role has to allow `get`, `watch`, `create` and `update` on all Leases of the namespace.
+    ///
+    /// To turn this on or off, or to change the number, is an ordinary rollout. `Warm::stream`, [`lead`](Self::lead),
+    /// [`Term::make_last`], [`service`](Self::service) and [`fenced`](Self::fenced) are refused with it.
+    pub fn shards(mut self, count: u16) -> Self {
+        self.replica.divide(Sharding { layout: Layout { count, key: None }, key: default_key });
+        self
+    }
+
+    /// As [`shards`](Self::shards), where objects with equal keys stay together.
+    ///
+    /// `key` gets an object's namespace and name, and must depend on nothing else. Replicas take functions of one `name`
+    /// to be equal, so **give it a new name whenever its results change.**
+    ///
+    /// ```
+    /// let election = kube_handover::Election::without_cluster()
+    ///     .shards_by(20, "namespace", |namespace, _| namespace.unwrap_or_default().into());
+    /// ```
+    pub fn shards_by(mut self, count: u16, name: &str, key: fn(Option<&str>, &str) -> String) -> Self {
+        self.replica.divide(Sharding { layout: Layout { count, key: Some(name.into()) }, key });
         self
     }
 
@@ -257,15 +290,22 @@ impl Election {
     /// drain timeout passes, the work's future is dropped, and after a loss the candidate stands again.
     /// Work that is still there after that aborts the process, so that it cannot outlive its Lease.
     ///
+    /// With [`shards`](Self::shards), each shard has terms of its own, whose works run side by side in this future.
+    ///
     /// Dropping this future drops the work, and shuts the election down in the background.
     ///
     /// # Errors
     /// If the election cannot start, the work fails, or the last term does not end in an orderly release.
-    pub async fn run<Fut>(self, mut work: impl FnMut(Term) -> Fut) -> Result<(), Error>
+    pub async fn run<Fut>(self, work: impl FnMut(Term) -> Fut) -> Result<(), Error>
     where
         Fut: Future<Output: WorkResult>,
     {
-        self.lead(async move |term| work(term).await).await
+        // With a borrow here, the compiler could no longer show that a caller's future is `Send`.
+        let work = Arc::new(Mutex::new(work));
+        let works =
+            join_all(self.leadership.shards().into_iter().map(|shard| share_work(shard, work.clone())));
+        drop(work);
+        self.conduct(works).await
     }
 
     /// As [`run`](Self::run), for an `async move` closure, whose work can borrow what the closure owns.
@@ -284,18 +324,25 @@ impl Election {
     ///
     /// # Errors
     /// As [`run`](Self::run).
-    pub async fn lead<R: WorkResult>(self, mut work: impl AsyncFnMut(Term) -> R) -> Result<(), Error> {
+    pub async fn lead<R: WorkResult>(self, work: impl AsyncFnMut(Term) -> R) -> Result<(), Error> {
+        self.leadership.replica.refuse_with_shards(Undividable::Lead);
+        let work = in_each_term(self.leadership(), work);
+        self.conduct(work).await
+    }
+
+    /// Starts the replica, runs `work`, and waits for the end.
+    fn conduct(self, work: impl Future) -> impl Future<Output = Result<(), Error>> {
         let Self { replica, leadership, settings } = self;
-        // The settings and the start are boxed, so that the future does not keep room for them while it runs.
-        let starting = Box::pin(replica.start(settings));
-        let election = async {
-            let running = starting.await?;
-            while let Some(term) = leadership.term().await {
-                term.clone().run_work(Box::pin(async { work(term).await })).await;
-            }
-            running.finish().await
-        };
-        election.await.inspect_err(|error| leadership.replica.commons.shutdown.ended_with(error))
+        // These are boxed, so that the future does not keep room for them, or for copies of them, while it runs.
+        let (starting, work) = (Box::pin(replica.start(settings)), Box::pin(work));
+        async move {
+            let election = async {
+                let running = starting.await?;
+                work.await;
+                running.finish().await
+            };
+            election.await.inspect_err(|error| leadership.replica.commons.shutdown.ended_with(error))
+        }
     }
 
     /// Runs the election with no work of its own, for tasks that take their [`Term`]s from a [`Leadership`].
@@ -304,6 +351,23 @@ impl Election {
     /// As [`run`](Self::run).
     pub async fn serve(self) -> Result<(), Error> {
         self.run(|term| term.stopping()).await
+    }
+}
+
+async fn share_work<Fut>(shard: Leadership, work: Arc<Mutex<impl FnMut(Term) -> Fut>>)
+where
+    Fut: Future<Output: WorkResult>,
+{
+    let work = async move |term| {
+        let working = lock(&work)(term);
+        working.await
+    };
+    in_each_term(shard, work).await
+}
+
+async fn in_each_term<R: WorkResult>(leadership: Leadership, mut work: impl AsyncFnMut(Term) -> R) {
+    while let Some(term) = leadership.term().await {
+        term.clone().run_work(Box::pin(async { work(term).await })).await;
     }
 }
 

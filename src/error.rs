@@ -2,7 +2,11 @@
 
 use std::{any::Any, fmt, time::Duration};
 
-use crate::{Reason, proto::TimingsError};
+use crate::{
+    Reason,
+    candidate::Undividable,
+    proto::{MOST_SHARDS, TimingsError},
+};
 
 /// Any error of the application's.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -123,6 +127,17 @@ pub(crate) enum Invalid {
          and a port from 1 to 65535 if any"
     )]
     Url(String),
+    #[error("the number of shards ({0}) must be from 1 to {MOST_SHARDS}")]
+    ShardCount(u16),
+    #[error(
+        "the name {0:?} of the shards' key is not valid: it must have 1 to 63 characters, only lowercase letters, \
+         digits and '-', and start and end with a letter or digit"
+    )]
+    KeyName(String),
+    #[error("the shards are set twice")]
+    ShardsTwice,
+    #[error("shards cannot work with {0}")]
+    Undividable(Undividable),
 }
 
 /// A hook that failed, panicked or ran out of time.

@@ -24,6 +24,7 @@
 //! - [`Leadership`] lets long-lived tasks follow the election, and take a `Term` for each piece of work.
 //! - [`Hook`] adds steps to the beginning and the end of a term.
 //! - `Warm` keeps a kube `Controller` on warm standby.
+//! - [`Election::shards`] divides the objects, so that every replica works.
 //! - [`Probes`] serves readiness, liveness and metrics, and a [`Check`] is a condition of readiness.
 #![deny(missing_docs)]
 
@@ -55,6 +56,7 @@ pub use crate::replica::metrics::Metrics;
 #[cfg(feature = "server")]
 pub use crate::replica::probes::ProbeServer;
 pub use crate::{
+    candidate::Shard,
     election::Election,
     error::{BoxError, ConfigError, Error, HookError},
     lease::Status,
@@ -73,6 +75,8 @@ mod guides {
     mod readme {}
     #[doc = include_str!("../docs/controllers.md")]
     mod controllers {}
+    #[doc = include_str!("../docs/shards.md")]
+    mod shards {}
     #[doc = include_str!("../docs/migrating.md")]
     mod migrating {}
     #[doc = include_str!("../docs/testing.md")]

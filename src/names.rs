@@ -5,7 +5,7 @@ use std::{fmt, io, sync::Arc};
 use crate::{
     api::pod,
     error::{ConfigError, Invalid},
-    proto::Identity,
+    proto::{Identity, ShardIndex},
 };
 
 const LONGEST_NAME: usize = 253;
@@ -28,6 +28,11 @@ impl LeaseName {
             return Err(ConfigError(Invalid::Namespace(namespace.to_owned())));
         }
         Ok(Self { namespace: namespace.into(), name: name.into() })
+    }
+
+    /// The name may be too long for a Lease, which the API server then refuses.
+    pub(crate) fn of_shard(&self, shard: ShardIndex) -> Self {
+        Self { namespace: self.namespace.clone(), name: shard.lease(&self.name).into() }
     }
 
     /// The namespace.

@@ -48,13 +48,26 @@ pub(crate) struct LeaseApi {
     watchers: Arc<Mutex<Watchers>>,
     /// Taken by an attempt while it waits in the link's queue.
     queued: Arc<tokio::sync::Mutex<()>>,
+    /// It is one of many, so its watch never gets a stream of its own unless the Role demands that.
+    shares_stream: bool,
 }
 
 impl LeaseApi {
     /// Builds a client on the current runtime. It sends no request.
     pub async fn over(link: Arc<Link>, lease: LeaseName) -> Result<Self, BoxError> {
         link.requests.pool.client(Connection::Warm).await?;
-        Ok(Self { watchers: link.watchers(lease.namespace()), link, lease, queued: Arc::default() })
+        Ok(Self {
+            watchers: link.watchers(lease.namespace()),
+            link,
+            lease,
+            queued: Arc::default(),
+            shares_stream: false,
+        })
+    }
+
+    /// For one of a sharded replica's Leases, all of which are in one namespace.
+    pub fn among_shards(&self, lease: LeaseName) -> Self {
+        Self { lease, queued: Arc::default(), shares_stream: true, ..self.clone() }
     }
 
     /// Whether an attempt has not even left the process. Then another beside it would only lengthen the queue.

@@ -1,7 +1,7 @@
 //! Which stream carries each watch: one of its own, or one for all Leases of the namespace.
 //!
-//! A watch occupies a connection, which costs both ends a handshake and memory. So beyond a few, the watches of a
-//! namespace are merged. A watch only ever moves to a stream that has yet to be opened, and hears no more of its last.
+//! A watch occupies a connection, which costs both ends a handshake and memory. So beyond a few, or with shards, the
+//! watches of a namespace are merged. A watch only ever moves to a stream that has yet to be opened, and hears no more of its last.
 //! To the machine that is a watch that was opened again: it cannot be shown a state from before it asked.
 
 use std::{
@@ -121,7 +121,8 @@ impl Watchers {
             }
             Some(_) => {}
             None => {
-                if self.next_shared.is_none() && self.on(Carrier::Own).count() >= MOST_OWN_STREAMS {
+                let merges = api.shares_stream || self.on(Carrier::Own).count() >= MOST_OWN_STREAMS;
+                if self.next_shared.is_none() && merges {
                     self.next_shared = Some(spawn(api.clone().share(self.plan_merge())));
                 }
             }

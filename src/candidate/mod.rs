@@ -1,15 +1,23 @@
 //! What there is one of in a replica. Each of its Leases and terms is handed the same.
 
 mod settings;
+mod sharding;
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+};
 
 use tokio::{runtime::Handle, sync::mpsc};
 
-pub(crate) use self::settings::Settings;
+pub use self::sharding::Shard;
+pub(crate) use self::{
+    settings::Settings,
+    sharding::{Sharding, Undividable},
+};
 use crate::{
     api::{Connector, Link, Upstream},
-    proto::{Identity, Input},
+    proto::{Identity, Input, Part, ShardIndex},
     runtime::{Clock, Shutdown, Thread},
     telemetry::Telemetry,
 };
@@ -34,6 +42,8 @@ pub(crate) struct Commons {
     pub clock: Clock,
     pub telemetry: Telemetry,
     pub shutdown: Shutdown,
+    /// Set by the builder, if at all.
+    pub sharding: OnceLock<Sharding>,
 }
 
 /// Where the Leases are.
@@ -63,8 +73,8 @@ impl Commons {
                 Clock::Tokio(tokio::time::Instant::now()),
             ),
         };
-        let (telemetry, shutdown) = Default::default();
-        Arc::new(Self { connector, upstream: Arc::new(upstream), clock, telemetry, shutdown })
+        let (telemetry, shutdown, sharding) = Default::default();
+        Arc::new(Self { connector, upstream: Arc::new(upstream), clock, telemetry, shutdown, sharding })
     }
 
     /// `None` unless the Leases are in a cluster.
@@ -85,22 +95,29 @@ impl Commons {
 /// The way to the machine of one Lease.
 #[derive(Clone)]
 pub(crate) struct Inbox {
-    /// The Lease's name, without its namespace.
-    pub lease: Arc<str>,
-    sender: mpsc::UnboundedSender<Box<Input>>,
+    pub part: Part,
+    sender: mpsc::UnboundedSender<Box<(Part, Input)>>,
 }
 
-/// The inputs are boxed, since the channel keeps room for dozens of them for each Lease.
-pub(crate) type Inputs = mpsc::UnboundedReceiver<Box<Input>>;
+/// The inputs are boxed, since the channel keeps room for dozens of them.
+pub(crate) type Inputs = mpsc::UnboundedReceiver<Box<(Part, Input)>>;
 
 impl Inbox {
-    pub fn new(lease: &str) -> (Self, Inputs) {
+    /// An election without shards is the case of one.
+    pub const FIRST: Part = Part::Shard(ShardIndex(0));
+
+    pub fn new() -> (Self, Inputs) {
         let (sender, inputs) = mpsc::unbounded_channel();
-        (Self { lease: lease.into(), sender }, inputs)
+        (Self { part: Self::FIRST, sender }, inputs)
     }
 
-    /// What is said before the driver starts is the first that the machine hears. After its end it does nothing.
+    /// That of another Lease of the same replica.
+    pub fn of(&self, part: Part) -> Self {
+        Self { part, sender: self.sender.clone() }
+    }
+
+    /// What is said before the elector starts is the first that the machine hears. After its end it does nothing.
     pub fn tell(&self, input: Input) {
-        let _ = self.sender.send(Box::new(input));
+        let _ = self.sender.send(Box::new((self.part, input)));
     }
 }

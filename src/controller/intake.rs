@@ -12,10 +12,12 @@ use tracing::Span;
 use super::{
     backlog::{Backlog, TriggerKind, Wait},
     object::{Key, Kind, ObjectVersion},
+    posts::Posts,
     relists::Relists,
     roster::Roster,
     triggers::{Trigger, as_dyntype},
 };
+use crate::proto::ShardIndex;
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 const SHORTEST_PATIENCE: Duration = Duration::from_millis(250);
@@ -25,20 +27,14 @@ const PATIENCE_WITH_PREDICATE: Duration = Duration::from_millis(50);
 /// For so long after its own first list, the first lists of the kinds that it owns or watches are taken to come in.
 const OTHER_FIRST_LISTS: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Duty {
-    Standby,
-    Leader,
-    /// A leader whose first pass is spread out, which other kinds' first lists must not undo.
-    PacedLeader,
-}
-
 pub(super) struct Intake<K: Kind> {
     pub store: Store<K>,
     pub roster: Roster<Key<K>>,
     /// A `Controller` does not give it back, so unless it is `()` it is taken from the first trigger.
     pub dyntype: Arc<OnceLock<K::DynamicType>>,
     first_list: FirstList,
+    /// How long a first pass is spread over. Other kinds' first lists must not undo that.
+    first_pass: Duration,
     /// How long a trigger can take to come out of kube. The debounce cannot be read, but the first trigger has waited for it.
     patience: Duration,
     relists: Relists<K>,
@@ -51,8 +47,9 @@ enum FirstList {
 }
 
 impl<K: Kind> Intake<K> {
-    pub fn new(store: Store<K>) -> Self {
+    pub fn new(store: Store<K>, first_pass: Duration) -> Self {
         Self {
+            first_pass,
             roster: Roster::new(),
             dyntype: Arc::new(as_dyntype::<K>(()).map(OnceLock::from).unwrap_or_default()),
             first_list: FirstList::AskedFor(Instant::now()),
@@ -67,8 +64,7 @@ impl<K: Kind> Intake<K> {
     pub fn note(
         &mut self,
         Trigger { mut object, version, span }: Trigger<K>,
-        duty: Duty,
-        backlog: &mut Backlog<Key<K>>,
+        posts: &mut Posts<K>,
     ) -> Option<ObjectRef<K>> {
         let (now, extra) = (Instant::now(), std::mem::take(&mut object.extra));
         let raised = ObjectVersion::parse(extra.resource_version.as_deref());
@@ -98,20 +94,25 @@ impl<K: Kind> Intake<K> {
             true => self.relists.on_unchanged(key.clone()),
             false => self.relists.on_change(version, self.patience),
         }
+        let shard = posts.shard_of(&key);
+        let is_working = posts.is_working(shard);
         let kind = match &mut self.first_list {
             FirstList::Arrived { unannounced: left @ 1.., .. } if known.is_none() => {
                 *left -= 1;
                 TriggerKind::Listed
             }
             FirstList::Arrived { at, .. }
-                if unchanged && now < *at + OTHER_FIRST_LISTS && duty != Duty::Leader =>
+                if unchanged
+                    && now < *at + OTHER_FIRST_LISTS
+                    && !(is_working && self.first_pass.is_zero()) =>
             {
                 TriggerKind::Listed
             }
-            _ => duty.kind(span),
+            _ => TriggerKind::of_change(is_working, span),
         };
-        self.roster.trigger(key, version, kind, backlog);
-        self.roster.prune(backlog, |object| self.store.get(object).is_some());
+        self.roster.trigger(key, version, kind, shard, posts.backlog(shard));
+        let is_deleted = |key: &Key<K>| self.store.get(key).is_none();
+        self.roster.prune(|key, shard, recency| is_deleted(key) && posts.backlog(shard).forget(key, recency));
         None
     }
 
@@ -119,10 +120,11 @@ impl<K: Kind> Intake<K> {
     pub fn note_requeue(
         &mut self,
         Trigger { object, version, span }: Trigger<K>,
+        shard: ShardIndex,
         backlog: &mut Backlog<Key<K>>,
     ) -> Option<ObjectRef<K>> {
         let Some(known) = version.and(self.roster.version(&object)) else { return Some(object) };
-        self.roster.trigger(Arc::new(object), known, TriggerKind::Due(span), backlog);
+        self.roster.trigger(Arc::new(object), known, TriggerKind::Due(span), shard, backlog);
         None
     }
 
@@ -162,7 +164,7 @@ impl<K: Kind> Intake<K> {
     }
 
     /// Makes up for the triggers that came too early.
-    pub fn tick(&mut self, duty: Duty, backlog: &mut Backlog<Key<K>>) {
+    pub fn tick(&mut self, posts: &mut Posts<K>) {
         self.next_look = Instant::now() + BETWEEN_LOOKS;
         let Some(dyntype) = self.dyntype.get() else { return };
         self.relists.look(dyntype, self.patience);
@@ -171,14 +173,16 @@ impl<K: Kind> Intake<K> {
                 (ObjectRef::from_obj_with(&*copy, dyntype.clone()), ObjectVersion::of(&*copy));
             object.extra = Default::default();
             if self.roster.version(&object) != Some(version) {
-                self.roster.trigger(Arc::new(object), version, duty.kind(Span::none()), backlog);
+                let shard = posts.shard_of(&object);
+                let kind = TriggerKind::of_change(posts.is_working(shard), Span::none());
+                self.roster.trigger(Arc::new(object), version, kind, shard, posts.backlog(shard));
             }
         }
     }
 }
 
-impl Duty {
-    fn kind(self, span: Span) -> TriggerKind {
-        if self == Self::Standby { TriggerKind::Changed } else { TriggerKind::Due(span) }
+impl TriggerKind {
+    fn of_change(is_in_term: bool, span: Span) -> Self {
+        if is_in_term { Self::Due(span) } else { Self::Changed }
     }
 }

@@ -10,7 +10,6 @@ use futures::{FutureExt, Stream, StreamExt, channel::mpsc, future, stream};
 use kube::runtime::reflector::Store;
 use tokio::{
     runtime::Handle,
-    task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
@@ -21,15 +20,18 @@ use super::{
     object::Kind,
     reads::{BETWEEN_LOOKS, Source},
     reconciler::Reconciler,
-    runner::{Cue, ReconcileResult, Runner, WarmSettings},
+    runner::{Cue, ReconcileResult, Results, Runner, WarmSettings},
     triggers,
+    workers::Workers,
 };
 use crate::{
     BoxError, Check, Error, Leadership, Reason,
+    candidate::Undividable,
     replica::{
         Replica,
         probes::{CheckId, Gates},
     },
+    term::{TermPhase, TermState},
 };
 
 const TIME_TO_SYNC: Duration = Duration::from_secs(1);
@@ -61,18 +63,26 @@ impl Drop for ControllerCheck {
 }
 
 /// Adds the controller's check at once. All else happens as the stream is polled, until the election is over.
-pub(super) fn join<K: Kind, E: std::error::Error + 'static, Failure: Send + 'static>(
+pub(super) fn join<
+    K: Kind,
+    E: std::error::Error + 'static,
+    Failure: Send + 'static,
+    R: Reconciler<K, E, Failure>,
+>(
     warm: Warm<K>,
     leadership: Leadership,
-    reconciler: impl Reconciler<K, E, Failure>,
+    reconciler: R,
 ) -> impl Stream<Item = ReconcileResult<K, E>> {
     let Warm { controller, workers, while_draining, first_pass, name, gates, cluster } = warm;
     let (replica, commons) = (leadership.replica.clone(), leadership.replica.commons.clone());
+    if R::IS_FOR_ONE_TERM {
+        replica.refuse_with_shards(Undividable::Stream);
+    }
     let mut names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}-{number}")));
     let name: Arc<str> = names.find(|name| !replica.checklist.has(name)).unwrap_or_default().into();
     let source =
         cluster.or_else(|| commons.upstream.has_objects.then(|| leadership.client())).map(Source::new);
-    let intake = Intake::new(controller.store());
+    let intake = Intake::new(controller.store(), first_pass);
     let vetting = Vetting {
         store: controller.store(),
         dyntype: intake.dyntype.clone(),
@@ -88,15 +98,9 @@ pub(super) fn join<K: Kind, E: std::error::Error + 'static, Failure: Send + 'sta
 
     let (results, received) = mpsc::unbounded();
     let workers = if workers == 0 { usize::MAX } else { workers.into() };
-    let runner = Runner {
-        settings: WarmSettings { name, workers, while_draining, first_pass, gates, source },
-        telemetry: commons.telemetry.clone(),
-        intake,
-        changes: triggers::changes(controller).boxed().fuse(),
-        reconciler,
-        workers: JoinSet::new(),
-        results,
-    };
+    let settings = WarmSettings { name, workers, while_draining, first_pass, gates, source };
+    let workers = Workers::new(settings, commons.telemetry.clone(), Results(results), reconciler);
+    let runner = Runner::new(intake, triggers::changes(controller).boxed(), workers);
     let life = async move {
         let listed = listed;
         let checking = replica.repeat(listed.id, check, Handle::current());
@@ -124,19 +128,28 @@ fn cues<K: Kind>(leadership: Leadership, vetting: Vetting<K>) -> impl Stream<Ite
         synced.cancel();
         Some(Cue::CacheSynced)
     };
-    let terms = stream::unfold(leadership, move |mut leadership| {
-        let vetted = begun.clone().run_until_cancelled_owned(passed.clone().cancelled_owned());
-        async move {
-            vetted.await;
-            if let Some(term) = leadership.term().await {
-                return Some((Cue::Term(term.state().clone()), leadership));
-            }
-            // The cache stays current for whatever is still draining.
-            while leadership.changed().await.is_some() {}
-            None
+    let terms = async move {
+        // The shards can be set until the election starts.
+        let replica = &leadership.replica;
+        begun.run_until_cancelled(future::join(passed.cancelled(), replica.started.cancelled())).await;
+        let sharding = replica.commons.sharding.get().cloned().map(Cue::Sharded);
+        let terms = stream::select_all(leadership.shards().into_iter().map(|shard| terms(shard).boxed()));
+        stream::iter(sharding).chain(terms.map(Cue::Term))
+    };
+    sync.into_stream().filter_map(future::ready).chain(terms.flatten_stream())
+}
+
+/// Each term of one shard, once.
+fn terms(shard: Leadership) -> impl Stream<Item = Arc<TermState>> {
+    stream::unfold((shard, None::<Arc<TermState>>), async |(mut shard, last)| {
+        future::OptionFuture::from(last.map(|last| last.reaches(TermPhase::Draining))).await;
+        if let Some(term) = shard.term().await.map(|term| term.state().clone()) {
+            return Some((term.clone(), (shard, Some(term))));
         }
-    });
-    sync.into_stream().filter_map(future::ready).chain(terms)
+        // The cache stays current for whatever is still draining.
+        while shard.changed().await.is_some() {}
+        None
+    })
 }
 
 /// The controller's check: its cache is synced, and the reads of a term will go to where it is filled from.

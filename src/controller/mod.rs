@@ -10,6 +10,7 @@ mod joining;
 mod object;
 mod other_caches;
 mod pace;
+mod posts;
 mod quiet;
 mod reads;
 mod reconciler;
@@ -19,6 +20,7 @@ mod roster;
 mod runner;
 mod shift;
 mod triggers;
+mod workers;
 
 use std::{fmt, hash::Hash, sync::Arc, time::Duration};
 
@@ -158,6 +160,8 @@ where
     /// `context` is called when the controller begins its part in a term. Its result may keep that `Term`, which
     /// holds the release back only for what runs under it. The controller drops it before the release. Give it [`Term::client`], and start every task with [`Term::spawn`]: one from
     /// `tokio::spawn` would go on beside the next leader.
+    ///
+    /// With [`Election::shards`](crate::Election::shards), each shard has terms of its own, and so a `Context` of its own.
     ///
     /// ```no_run
     /// # use std::sync::{Arc, atomic::AtomicU64};

@@ -8,6 +8,7 @@ use super::{
     backlog::{Backlog, TriggerKind},
     object::ObjectVersion,
 };
+use crate::proto::ShardIndex;
 
 /// Deleted objects are not announced. They are looked for when the roster has grown by half, and by this many.
 pub(super) const FEWEST_TO_PRUNE: usize = 1024;
@@ -37,6 +38,7 @@ struct Known {
     /// That of the newest copy that has been announced or reconciled.
     version: ObjectVersion,
     recency: Recency,
+    shard: ShardIndex,
     changed_at: Option<Instant>,
     /// Not the last: a slow reconcile's own write is usually followed by one that has nothing to do.
     longest: Option<Duration>,
@@ -53,17 +55,23 @@ impl<Key: Clone + Eq + Hash> Roster<Key> {
         }
     }
 
-    /// What a term owes when it begins: a reconcile of every object.
-    pub fn first_pass(&self) -> Backlog<Key> {
-        Backlog::new(self.objects.iter().map(|(key, known)| (known.recency, key.clone())).collect())
+    pub fn assign(&mut self, shard_of: impl Fn(&Key) -> ShardIndex) {
+        self.objects.iter_mut().for_each(|(key, known)| known.shard = shard_of(key));
     }
 
-    /// Notes a trigger, and puts the object into `backlog`.
+    /// What a term owes when it begins: a reconcile of every object of its shard.
+    pub fn first_pass(&self, shard: ShardIndex) -> Backlog<Key> {
+        let objects = self.objects.iter().filter(|(_, known)| known.shard == shard);
+        Backlog::new(objects.map(|(key, known)| (known.recency, key.clone())).collect())
+    }
+
+    /// Notes a trigger, and puts the object into the `backlog` of its `shard`.
     pub fn trigger(
         &mut self,
         key: Key,
         version: ObjectVersion,
         kind: TriggerKind,
+        shard: ShardIndex,
         backlog: &mut Backlog<Key>,
     ) {
         // The keys are shared, so that each name is in memory once.
@@ -75,7 +83,7 @@ impl<Key: Clone + Eq + Hash> Roster<Key> {
         let own_change = std::mem::replace(&mut known.version, version) != version;
         (self.newest_version, self.triggers) = (self.newest_version.max(version), self.triggers + 1);
         let version = if own_change { version } else { self.newest_version };
-        known.recency = Recency { version, own_change, trigger: self.triggers };
+        (known.recency, known.shard) = (Recency { version, own_change, trigger: self.triggers }, shard);
         if !matches!(kind, TriggerKind::Listed) {
             known.changed_at = Some(Instant::now());
         }
@@ -115,9 +123,10 @@ impl<Key: Clone + Eq + Hash> Roster<Key> {
         self.newest_version
     }
 
-    pub fn prune(&mut self, backlog: &mut Backlog<Key>, exists: impl Fn(&Key) -> bool) {
+    /// `forget` says whether an object is deleted, and its shard's backlog has let it go.
+    pub fn prune(&mut self, mut forget: impl FnMut(&Key, ShardIndex, Recency) -> bool) {
         if self.objects.len() >= self.prune_at {
-            self.objects.retain(|key, known| exists(key) || !backlog.forget(key, known.recency));
+            self.objects.retain(|key, known| !forget(key, known.shard, known.recency));
             self.prune_at = self.objects.len() * 3 / 2 + FEWEST_TO_PRUNE;
         }
     }

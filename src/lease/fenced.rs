@@ -1,7 +1,8 @@
 //! A leader behind the policy of `kube-handover fence`: it waits to be admitted, and says if it is not.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::{
     runtime::Handle,
     sync::watch,
@@ -11,8 +12,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Lease, Snapshot};
 use crate::{
-    Hook, Reason, Term,
-    api::{LeaseApi, admission::Lockout},
+    ConfigError, Hook, Reason, Term,
+    api::{
+        LeaseApi,
+        admission::{Lockout, Objection},
+    },
+    candidate::{Commons, Undividable},
     proto::{Failure, Identity},
     telemetry::Telemetry,
     term::TermPhase,
@@ -47,8 +52,16 @@ impl Gate {
 
     /// It costs a handover nothing, until the candidate has found a fence while it stood by.
     pub fn sought(api: LeaseApi, lease: &Lease) -> Self {
-        let search = tokio::spawn(find(api.clone(), lease.snapshot.subscribe()));
+        // One that only warns is about to be enforced.
+        let search = tokio::spawn(find(api.clone(), lease.snapshot.subscribe(), |_| true));
         Self { api, search: Some(AbortOnDropHandle::new(search)) }
+    }
+
+    /// For a sharded replica, which a fence would lock out: it ends the election if it finds one.
+    pub fn refused(api: LeaseApi, lease: &Lease, commons: Arc<Commons>) -> Self {
+        let search = find(api.clone(), lease.snapshot.subscribe(), |objection| objection.enforced);
+        let refuse = move |()| commons.shutdown.fail(ConfigError::from(Undividable::Fence).into());
+        Self { api, search: Some(AbortOnDropHandle::new(tokio::spawn(search.map(refuse)))) }
     }
 
     /// The hook asks from the caller's runtime, the elector's, whose connection is warm from winning the Lease.
@@ -66,13 +79,13 @@ impl Gate {
     }
 }
 
-/// Resolves once this Lease's fence objects to a standby's write. One that only warns is about to be enforced.
-async fn find(api: LeaseApi, mut snapshot: watch::Receiver<Snapshot>) {
+/// Resolves once this Lease's fence has an objection to a standby's write that `counts`.
+async fn find(api: LeaseApi, mut snapshot: watch::Receiver<Snapshot>, counts: fn(&Objection) -> bool) {
     let mut pause = LONGEST_SILENCE;
     loop {
         let _ = snapshot.wait_for(|it| it.holder.is_some() && it.term().is_none() && !it.shutting_down).await;
         pause = match timeout(LONGEST_SILENCE, api.ask_fence()).await {
-            Ok(Ok(Some(objection))) if objection.is_about(api.lease()) => return,
+            Ok(Ok(Some(objection))) if objection.is_about(api.lease()) && counts(&objection) => return,
             Ok(Ok(_) | Err(Failure { reason: Reason::Forbidden, .. })) => LOOK_PERIOD,
             Ok(Err(_)) | Err(_) => LOOK_PERIOD.min(pause * 2),
         };

@@ -19,8 +19,9 @@ impl Metadata {
         let ObjectMeta { labels, owner_references: owners, .. } = given;
         match request {
             Request::Create(record) => {
-                let is_write_back =
-                    record.current_mark().is_some_and(|mark| mark.state == MarkState::Draining);
+                let is_write_back = record
+                    .current_mark()
+                    .is_some_and(|mark| mark.state == MarkState::Draining || mark.restores > 0);
                 self.disowned |= is_write_back;
                 let owner_references = owners.clone().filter(|_| !is_write_back);
                 let metadata =

@@ -1,6 +1,7 @@
 //! One Lease of a replica: its driver, and what the rest of the process can see of it and say to it.
 
 mod driver;
+mod elector;
 mod events;
 mod fenced;
 mod metadata;
@@ -9,16 +10,21 @@ mod route;
 mod seat;
 mod status;
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::sync::watch;
 
 pub use self::status::Status;
-pub(crate) use self::{driver::LeaseEnd, route::Destination, seat::Seat};
+pub(crate) use self::{driver::LeaseEnd, elector::Elector, route::Destination, seat::Seats};
 use crate::{
     Reason,
     candidate::Inbox,
     proto::{Identity, Standing, Version},
+    sync::lock,
+    telemetry::Figures,
     term::{TermPhase, TermState},
 };
 
@@ -26,6 +32,7 @@ pub(crate) struct Lease {
     /// Only a change of reason, holder, term or shutdown wakes the receivers.
     pub snapshot: watch::Sender<Snapshot>,
     pub inbox: Inbox,
+    pub figures: Mutex<Figures>,
 }
 
 /// The driver's state when it last ran.
@@ -75,6 +82,12 @@ impl Lease {
 
     fn last_term(&self) -> Option<Arc<TermState>> {
         self.snapshot.borrow().last_term.clone()
+    }
+
+    /// How long its term has worked, if it has a valid one.
+    pub fn working_for(&self) -> Option<Duration> {
+        let term = self.term().filter(|term| term.is_valid())?;
+        Some(term.clock().instant().since(lock(&self.figures).working_since?))
     }
 
     pub fn has_stopped(&self) -> bool {

@@ -33,6 +33,7 @@ const LONGEST_CALL: Duration = Duration::from_secs(60);
 type Patience = BTreeMap<CallKind, Duration>;
 
 /// A Service, and what the environment says of this pod.
+#[derive(Clone)]
 pub(crate) struct Destination {
     service: String,
     pod: Option<String>,

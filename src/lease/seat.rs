@@ -1,95 +1,53 @@
-//! The place of a Lease's driver, and starting that.
+//! The places of a replica's drivers.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use tokio::{runtime::Handle, sync::watch, task::JoinHandle};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::watch;
 
-use super::{
-    Destination, Lease, LeaseEnd, Snapshot, driver::Driver, events::Events, fenced::Gate, requests::Requests,
-    route::Route,
-};
+use super::{Lease, Snapshot};
 use crate::{
-    Error, Reason,
-    api::LeaseApi,
-    candidate::{Candidate, Inbox, Inputs},
-    names::LeaseName,
-    proto::{Machine, MachineSettings, Proof, Role},
-    runtime::Thread,
-    telemetry::Continuity,
+    Reason,
+    candidate::{Inbox, Inputs},
+    proto::Part,
 };
 
 /// The right to drive a Lease. Dropping it, used or not, tells whoever waits for the Lease that it has stopped.
-pub(crate) struct Seat {
+pub(super) struct Seat {
     pub lease: Arc<Lease>,
+}
+
+/// The seats that no driver has taken, and what is said to any of the replica's Leases.
+pub(crate) struct Seats {
+    free: Vec<Seat>,
+    inbox: Inbox,
     pub(super) inputs: Inputs,
 }
 
-impl Seat {
-    pub fn new(name: &str) -> Self {
-        let (inbox, inputs) = Inbox::new(name);
-        let snapshot = watch::Sender::new(Snapshot::idle(Reason::Starting));
-        Self { lease: Arc::new(Lease { snapshot, inbox }), inputs }
+impl Seats {
+    pub fn new() -> Self {
+        let (inbox, inputs) = Inbox::new();
+        Self { free: Vec::new(), inbox, inputs }
     }
 
-    /// Starts the driver, whose task ends with the last hook. `None` if the replica is shut down before it has
-    /// a client: a credential plugin can take any time.
-    pub async fn start(
-        self,
-        candidate: Arc<Candidate>,
-        proof: Option<Proof>,
-        may_stand: watch::Receiver<bool>,
-        report_end: impl Fn(LeaseEnd) + Send + 'static,
-    ) -> Result<Option<JoinHandle<Result<(), Error>>>, Error> {
-        let Candidate { commons, settings, identity, link } = &*candidate;
-        let name = LeaseName::new(&settings.namespace, &self.lease.inbox.lease)?;
-        let (application, elector) =
-            (Handle::current(), commons.runtime(Thread::Elector).map_err(Error::Start)?);
-        let mut api = None;
-        if let Some(link) = link.clone() {
-            let connecting = AbortOnDropHandle::new(elector.spawn(LeaseApi::over(link, name)));
-            let Some(joined) = commons.shutdown.begun.run_until_cancelled(connecting).await else {
-                return Ok(None);
-            };
-            api = Some(joined.unwrap_or_else(|panic| Err(panic.into())).map_err(Error::Client)?);
-        }
-        // Leases in memory have no admission, no Services and no Events.
-        let cluster = api.clone().filter(|_| commons.config().is_some());
-        let route = Destination::of(settings, commons.config())?.zip(cluster.clone());
-        let machine = Machine::new(MachineSettings {
-            revision: settings.revision.as_deref().map(Into::into),
-            reports_health: settings.reports_health,
-            trial: settings.trial.clone(),
-            reports_route: route.is_some(),
-            once: settings.once,
-            role: settings.role,
-            proof,
-            ..MachineSettings::new(identity.clone(), settings.timings, fastrand::u64(..))
-        });
+    /// Adds a seat, and returns the Lease that the rest of the process can follow.
+    pub fn add(&mut self, part: Part) -> Arc<Lease> {
+        let seat = self.make(part);
+        let lease = seat.lease.clone();
+        self.free.push(seat);
+        lease
+    }
 
-        let _inside = elector.enter();
-        if let Some((destination, api)) = route {
-            tokio::spawn(
-                Route { destination, api, lease: self.lease.clone(), candidate: candidate.clone() }.keep(),
-            );
+    /// A shard of another replica's layout has none until now.
+    pub(super) fn take(&mut self, part: Part) -> Seat {
+        match self.free.iter().position(|seat| seat.lease.inbox.part == part) {
+            Some(place) => self.free.swap_remove(place),
+            None => self.make(part),
         }
-        let gate = cluster.clone().filter(|_| settings.role == Role::Candidate);
-        let driver = Driver {
-            gate: gate.map(|api| {
-                if settings.fenced { Gate::declared(api) } else { Gate::sought(api, &self.lease) }
-            }),
-            events: cluster.filter(|_| settings.events).map(|api| Events::start(api, candidate.clone())),
-            requests: Requests::new(api, self.lease.inbox.clone()),
-            continuity: Continuity::new(identity.clone(), &settings.timings, commons.clock.instant()),
-            candidate: candidate.clone(),
-            seat: self,
-            report_end: Box::new(report_end),
-            application,
-            last_hooks: None,
-            logged_wait: None,
-            observing: None,
-        };
-        Ok(Some(tokio::spawn(Box::new(driver).run(Box::new(machine), may_stand))))
+    }
+
+    fn make(&self, part: Part) -> Seat {
+        let snapshot = watch::Sender::new(Snapshot::idle(Reason::Starting));
+        Seat { lease: Arc::new(Lease { snapshot, inbox: self.inbox.of(part), figures: Mutex::default() }) }
     }
 }
 

@@ -10,10 +10,14 @@ use crate::{
     FenceLayer, Reason, Stats, Status, Term,
     lease::{Lease, Snapshot},
     proto::Input,
-    term::Progress,
+    sync::lock,
+    term::{Progress, TermState},
 };
 
 /// A handle on an election, for reading its state and for taking [`Term`]s. It does not hold back a release.
+///
+/// With [shards](crate::Election::shards), the election's own handle has the terms and the status of shard 0. So work
+/// that is to run in one replica at a time still does. [`shards`](Self::shards) gives a handle for each.
 ///
 /// ```
 /// # async fn next_job() {}
@@ -31,11 +35,50 @@ pub struct Leadership {
     pub(crate) replica: Arc<Replica>,
     pub(crate) lease: Arc<Lease>,
     seen: watch::Receiver<Snapshot>,
+    scope: Scope,
+}
+
+/// What a handle's client may write for, and what it steps down from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Replica,
+    Shard,
 }
 
 impl Leadership {
-    pub(crate) fn new(replica: Arc<Replica>, lease: Arc<Lease>) -> Self {
-        Self { seen: lease.snapshot.subscribe(), replica, lease }
+    pub(crate) fn of(replica: Arc<Replica>) -> Self {
+        let lease = replica.first.clone();
+        Self { seen: lease.snapshot.subscribe(), replica, lease, scope: Scope::Replica }
+    }
+
+    fn of_shard(&self, lease: &Arc<Lease>) -> Self {
+        Self {
+            seen: lease.snapshot.subscribe(),
+            replica: self.replica.clone(),
+            lease: lease.clone(),
+            scope: Scope::Shard,
+        }
+    }
+
+    /// A handle for each shard, by its index. Without shards there is one. Call it after the shards are set.
+    pub fn shards(&self) -> Vec<Self> {
+        self.replica.leases().iter().map(|lease| self.of_shard(lease)).collect()
+    }
+
+    /// The handle for the shard of the object with this namespace and name. Call it after the shards are set.
+    ///
+    /// ```
+    /// # async fn flush(_: &str) {}
+    /// async fn on_request(leadership: kube_handover::Leadership, name: &str) {
+    ///     if let Some(term) = leadership.shard_of(Some("default"), name).try_term() {
+    ///         term.cancel_on_loss(flush(name)).await;
+    ///     }
+    /// }
+    /// ```
+    pub fn shard_of(&self, namespace: Option<&str>, name: &str) -> Self {
+        let shard = self.replica.commons.sharding.get().map(|sharding| sharding.shard_of(namespace, name));
+        let lease = shard.and_then(|shard| self.replica.leases().get(usize::from(shard)));
+        self.of_shard(lease.unwrap_or(&self.replica.first))
     }
 
     /// The state now.
@@ -46,9 +89,9 @@ impl Leadership {
     /// What has been counted and timed so far.
     pub fn stats(&self) -> Stats {
         let mut stats = self.replica.commons.telemetry.stats().clone();
+        stats.continuity = *lock(&self.lease.figures);
         stats.time_to_deadline = self.lease.term().map(|term| term.time_left());
-        let working = self.lease.term().filter(|term| term.is_valid()).zip(stats.continuity.working_since);
-        stats.working_for = working.map(|(term, since)| term.clock().instant().since(since));
+        stats.working_for = self.lease.working_for();
         stats
     }
 
@@ -123,7 +166,7 @@ impl Leadership {
     /// Give it to a `Context` or a `Recorder`. It is fenced like [`Term::client`], and reads always work. A write
     /// belongs to the term of the reconcile, work, [`Term::spawn`] or [`Term::cancel_on_loss`] that makes it, so a straggler
     /// cannot write in the next term. A write from any other task, as from `tokio::spawn`, joins the term that is current
-    /// when it is sent.
+    /// when it is sent. With shards it is refused, unless this is the handle of one shard.
     ///
     /// # Panics
     /// Outside a tokio runtime, as any kube client does.
@@ -133,12 +176,13 @@ impl Leadership {
 
     /// The fence of [`client`](Self::client), for a client with layers of its own, or of an older kube.
     pub fn fence(&self) -> FenceLayer {
-        let Self { replica, lease, .. } = self.clone();
+        let Self { replica, lease, scope, .. } = self.clone();
         FenceLayer::new(replica.commons.telemetry.clone(), move || {
             let (current, (_, me)) = (Term::current().map(|term| term.state().clone()), replica.names.get()?);
             // The work of one election can use the client of another.
             let own = current.filter(|term| term.candidate.identity == *me);
-            own.or_else(|| lease.term().filter(|term| term.read(Progress::has_opened)))
+            let may_join = |term: &Arc<TermState>| scope == Scope::Shard || term.shard.is_none();
+            own.or_else(|| lease.term().filter(|term| term.read(Progress::has_opened)).filter(may_join))
         })
     }
 
@@ -148,8 +192,14 @@ impl Leadership {
     }
 
     /// Ends the current term, if there is one, and stays out long enough for another candidate to win.
+    ///
+    /// The election's own handle ends those of all shards. The balance brings shards back some seconds later.
     pub fn step_down(&self) {
-        self.lease.inbox.tell(Input::End(Reason::StepDown));
+        let leases = match self.scope {
+            Scope::Replica => self.replica.leases(),
+            Scope::Shard => std::slice::from_ref(&self.lease),
+        };
+        leases.iter().for_each(|lease| lease.inbox.tell(Input::End(Reason::StepDown)));
     }
 }
 

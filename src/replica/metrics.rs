@@ -78,6 +78,36 @@ impl Collector for Metrics {
                 }
             }
         }
+        self.encode_shards(encoder)
+    }
+}
+
+impl Metrics {
+    fn encode_shards(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let sharded = self.elections.iter().map(|(_, of)| &of.replica).filter(|it| it.shards.get().is_some());
+        let sharded = Vec::from_iter(sharded.filter_map(|replica| Some((replica, replica.names.get()?))));
+        if sharded.is_empty() {
+            return Ok(());
+        }
+        let help = "How long the current term of each shard has worked. 0 for a shard that the replica does not hold.";
+        let mut family = encoder.encode_descriptor(
+            "kube_handover_shard_working_seconds",
+            help,
+            None,
+            MetricType::Gauge,
+        )?;
+        for (replica, (name, identity)) in sharded {
+            for (shard, lease) in replica.leases().iter().enumerate() {
+                let labels = [
+                    ("name", name.name()),
+                    ("lease_namespace", name.namespace()),
+                    ("identity", identity.as_str()),
+                    ("shard", &shard.to_string()),
+                ];
+                Value::Time(lease.working_for().unwrap_or_default())
+                    .encode(family.encode_family(&labels)?)?;
+            }
+        }
         Ok(())
     }
 }
@@ -223,7 +253,7 @@ const CANDIDATE_FAMILIES: [CandidateFamily; 6] = [
         name: "kube_handover_terms_begun",
         help: "Terms that have begun.",
         kind: MetricType::Counter,
-        read: |stats| Some(Value::Count(stats.gaps().count())),
+        read: |stats| Some(Value::Count(stats.continuity.terms)),
     },
     CandidateFamily {
         name: "kube_handover_expiries",

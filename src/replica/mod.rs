@@ -9,14 +9,16 @@ pub(crate) mod probes;
 pub(crate) mod signals;
 mod start;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
+
+use tokio_util::sync::CancellationToken;
 
 pub use self::leadership::Leadership;
 use self::probes::Checklist;
 pub(crate) use self::start::ReplicaBuilder;
 use crate::{
     Error, Reason,
-    candidate::Commons,
+    candidate::{Commons, Undividable},
     lease::{Lease, LeaseEnd},
     names::LeaseName,
     proto::Identity,
@@ -27,10 +29,35 @@ pub(crate) struct Replica {
     pub checklist: Checklist,
     /// Set when the election starts.
     names: OnceLock<(LeaseName, Identity)>,
-    leases: Mutex<Vec<Arc<Lease>>>,
+    pub started: CancellationToken,
+    /// The Lease of the first shard, which without shards is the only one.
+    first: Arc<Lease>,
+    shards: OnceLock<ShardLeases>,
+    undividable: OnceLock<Undividable>,
+}
+
+struct ShardLeases {
+    /// The Lease `NAME`.
+    whole: Arc<Lease>,
+    shards: Vec<Arc<Lease>>,
 }
 
 impl Replica {
+    /// Those that can have terms, by their shard.
+    fn leases(&self) -> &[Arc<Lease>] {
+        self.shards.get().map_or(std::slice::from_ref(&self.first), |leases| &leases.shards)
+    }
+
+    /// The same, after the Lease `NAME` of a sharded replica.
+    fn all_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+        self.shards.get().map(|leases| &leases.whole).into_iter().chain(self.leases())
+    }
+
+    /// If the election has shards when it starts, it fails for this.
+    pub fn refuse_with_shards(&self, what: Undividable) {
+        self.undividable.get_or_init(|| what);
+    }
+
     /// A replica that goes on without one of its Leases would look healthy, and leave work undone.
     fn on_lease_end(&self, end: LeaseEnd) {
         let shutdown = &self.commons.shutdown;

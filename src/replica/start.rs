@@ -6,16 +6,16 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::{runtime::Handle, task::JoinHandle};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Leadership, Replica, probes::CheckId, signals};
+use super::{Leadership, Replica, ShardLeases, probes::CheckId, signals};
 use crate::{
     Check, ConfigError, Error, Reason,
     api::Link,
-    candidate::{Backend, Candidate, Commons, Settings},
-    lease::{Destination, Seat},
+    candidate::{Backend, Candidate, Commons, Inbox, Settings, Sharding, Undividable},
+    error::Invalid,
+    lease::{Destination, Elector, Seats},
     names::{LeaseName, unique_identity},
-    proto::Timings,
+    proto::{Part, Timings},
     runtime::{Shutdown, Thread, crash},
-    sync::lock,
     telemetry::Telemetry,
 };
 
@@ -26,14 +26,15 @@ pub(crate) struct ReplicaBuilder {
     pub shutdown_on: Option<BoxFuture<'static, ()>>,
     pub force_on: Option<BoxFuture<'static, ()>>,
     replica: ShutDownOnDrop,
-    seats: Vec<Seat>,
+    seats: Seats,
+    has_shards_twice: bool,
     checks: Vec<(CheckId, Check)>,
 }
 
 /// A replica under way. Dropping it shuts it down in the background.
 pub(crate) struct Running {
     replica: ShutDownOnDrop,
-    drivers: Vec<JoinHandle<Result<(), Error>>>,
+    elector: Option<JoinHandle<Result<(), Error>>>,
     _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -47,18 +48,36 @@ impl Drop for ShutDownOnDrop {
 
 impl ReplicaBuilder {
     pub fn new(backend: Backend) -> Self {
-        let (checklist, names, leases) = Default::default();
-        let replica =
-            ShutDownOnDrop(Arc::new(Replica { commons: Commons::new(backend), checklist, names, leases }));
-        Self { shutdown_on: None, force_on: None, replica, seats: Vec::new(), checks: Vec::new() }
+        let ((checklist, names, started, shards, undividable), mut seats) =
+            (Default::default(), Seats::new());
+        let (commons, first) = (Commons::new(backend), seats.add(Inbox::FIRST));
+        let replica = Replica { commons, checklist, names, started, first, shards, undividable };
+        let replica = ShutDownOnDrop(Arc::new(replica));
+        Self {
+            shutdown_on: None,
+            force_on: None,
+            replica,
+            seats,
+            has_shards_twice: false,
+            checks: Vec::new(),
+        }
     }
 
-    pub fn add_lease(&mut self, name: &str) -> Leadership {
-        let seat = Seat::new(name);
-        lock(&self.replica.0.leases).push(seat.lease.clone());
-        let leadership = Leadership::new(self.replica.0.clone(), seat.lease.clone());
-        self.seats.push(seat);
-        leadership
+    pub fn leadership(&self) -> Leadership {
+        Leadership::of(self.replica.0.clone())
+    }
+
+    pub fn divide(&mut self, sharding: Sharding) {
+        let (replica, layout) = (&self.replica.0, sharding.layout.clone());
+        if replica.commons.sharding.get().is_some() {
+            return self.has_shards_twice = true;
+        }
+        if layout.is_supported() {
+            let others = layout.shards().skip(1).map(|shard| self.seats.add(Part::Shard(shard)));
+            let shards = std::iter::once(replica.first.clone()).chain(others).collect();
+            replica.shards.get_or_init(|| ShardLeases { whole: self.seats.add(Part::Whole), shards });
+        }
+        replica.commons.sharding.get_or_init(|| sharding);
     }
 
     pub fn add_check(&mut self, check: Check) {
@@ -67,6 +86,15 @@ impl ReplicaBuilder {
 
     pub fn validate(&self, settings: &Settings) -> Result<LeaseName, ConfigError> {
         let name = settings.validate()?;
+        if self.has_shards_twice {
+            return Err(ConfigError(Invalid::ShardsTwice));
+        }
+        if let Some(sharding) = self.replica.0.commons.sharding.get() {
+            sharding.validate(&name)?;
+            let service = settings.service.as_ref().map(|_| Undividable::Service);
+            let undividable = service.or(settings.fenced.then_some(Undividable::Fence));
+            undividable.or(self.replica.0.undividable.get().copied()).map_or(Ok(()), Err)?;
+        }
         Destination::of(settings, None)?;
         self.checks.iter().try_for_each(|(_, check)| check.validate())?;
         Ok(name)
@@ -91,18 +119,16 @@ impl ReplicaBuilder {
         let link = commons.connector.as_ref().filter(|_| settings.enabled).map(Link::over);
         let candidate = Arc::new(Candidate { commons, settings, identity, link });
         #[cfg(target_os = "linux")]
-        if let Err(error) = super::prestop::register(&replica) {
+        if candidate.settings.role == crate::proto::Role::Candidate
+            && let Err(error) = super::prestop::register(&replica)
+        {
             telemetry.warn(Reason::PreStopUnavailable, format!("cannot listen for prestop: {error}"));
         }
-        let mut running = Running { replica: self.replica, drivers: Vec::new(), _tasks };
-        for seat in self.seats {
-            let (may_stand, replica) = (replica.checklist.may_stand(), replica.clone());
-            let report_end = move |end| replica.on_lease_end(end);
-            running
-                .drivers
-                .extend(seat.start(candidate.clone(), proof.clone(), may_stand, report_end).await?);
-        }
-        Ok(running)
+        replica.started.cancel();
+        let (may_stand, owner) = (replica.checklist.may_stand(), replica.clone());
+        let report_end = move |end| owner.on_lease_end(end);
+        let elector = Elector::start(self.seats, candidate, proof, may_stand, report_end).await?;
+        Ok(Running { replica: self.replica, elector, _tasks })
     }
 
     fn start_tasks(&mut self) -> io::Result<Vec<AbortOnDropHandle<()>>> {
@@ -141,52 +167,11 @@ fn once_resolved(
 impl Running {
     /// Waits until the last term of each Lease is closed, and its hooks have ended.
     pub async fn finish(mut self) -> Result<(), Error> {
-        let mut result = Ok(());
-        for driver in &mut self.drivers {
-            result = result.and(driver.await.unwrap_or(Err(Error::ElectorDied)));
-        }
+        let result = match self.elector.take() {
+            Some(elector) => elector.await.unwrap_or(Err(Error::ElectorDied)),
+            None => Ok(()),
+        };
         Telemetry::flush().await;
         self.replica.0.commons.shutdown.take_error().map_or(result, Err)
-    }
-}
-
-#[cfg(all(test, feature = "testing"))]
-mod tests {
-    use tokio_util::sync::CancellationToken;
-
-    use super::*;
-    use crate::{Probes, testing::TestCluster};
-
-    #[tokio::test(start_paused = true)]
-    async fn one_check_one_probe_and_one_shutdown_serve_all_leases_of_a_replica() {
-        let (cluster, mounted, stop) =
-            (TestCluster::new(), CancellationToken::new(), CancellationToken::new());
-        let mut replica = ReplicaBuilder::new(Backend::InProcess { leases: cluster.client(), objects: None });
-        let volume = mounted.clone();
-        let check = Check::new("volume", move || volume.clone().cancelled_owned().map(Ok));
-        replica.add_check(check.gates_election(true));
-        replica.shutdown_on = Some(stop.clone().cancelled_owned().boxed());
-        let [a, b] = ["a", "b"].map(|name| replica.add_lease(name));
-        let probes = Probes::new(a.replica.clone());
-        let leader = || probes.respond(&http::Method::GET, "/leader").status().as_u16();
-        let running = replica.start(Settings::new("default".into(), "a".into())).await.unwrap();
-
-        tokio::time::sleep(Duration::from_secs(60)).await;
-        assert_eq!([a.status().reason(), b.status().reason()], [Reason::NotReady; 2]);
-        assert_eq!(leader(), 503);
-        mounted.cancel();
-        let lost = a.term().await.unwrap().lost();
-        let kept = b.term().await.unwrap();
-        assert_eq!(cluster.holder("a"), cluster.holder("b"));
-
-        cluster.seize("a");
-        lost.await;
-        assert_eq!((kept.end_reason(), leader()), (None, 200));
-        stop.cancel();
-        kept.stopping().await;
-        drop(kept);
-        let _ = running.finish().await;
-        assert_eq!([a.status().reason(), b.status().reason()], [Reason::Stopped; 2]);
-        assert_eq!(cluster.holder("b"), None);
     }
 }

@@ -8,6 +8,7 @@ use crate::proto::{Cause, Chronicle, Handover, Identity, Instant, Now, Record, T
 pub(crate) struct Figures {
     pub working_since: Option<Instant>,
     pub leaderless: Duration,
+    pub terms: u64,
     pub expiries: u64,
     pub late_renewals: u64,
     pub transitions: Option<u32>,
@@ -66,6 +67,7 @@ impl Continuity {
             matches!(it.cause, Cause::Expired | Cause::Cleared | Cause::Deleted)
                 && it.from.as_ref() != Some(&self.me)
         };
+        self.figures.terms += 1;
         self.figures.expiries += u64::from(handover.is_some_and(waited_out));
         self.since_last_work(now).saturating_add(handover.and_then(|it| it.drain).unwrap_or_default())
     }

@@ -32,6 +32,12 @@ pub(super) fn write(lease: &str, me: &str, entry: Entry) {
         Entry::Waiting { reason: reason @ Reason::Starting, .. } => {
             line!(info, reason, identity = me, "standing for election")
         }
+        Entry::Waiting { reason: reason @ Reason::Sharded, holder, .. } => {
+            line!(info, reason, layout = holder.as_ref().map(Identity::as_str), "sharing the shards")
+        }
+        Entry::Waiting { reason: reason @ Reason::LayoutChange, holder, .. } => {
+            line!(info, reason, layout = holder.as_ref().map(Identity::as_str), "closing the shards")
+        }
         Entry::Waiting { reason, holder, .. } => {
             line!(info, reason, holder = holder.as_ref().map(Identity::as_str), "standing by");
         }

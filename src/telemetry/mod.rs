@@ -20,11 +20,14 @@ use tokio::sync::oneshot;
 use tracing::Dispatch;
 
 pub use self::stats::{Durations, Stats};
-pub(crate) use self::{continuity::Continuity, lines::describe_standing};
+pub(crate) use self::{
+    continuity::{Continuity, Figures},
+    lines::describe_standing,
+};
 use crate::{
     Reason,
     names::LeaseName,
-    proto::{ForceCause, Identity, Notice, Outcome, Version},
+    proto::{ForceCause, Identity, Notice, Outcome, ShardIndex, Version},
     runtime::is_silent,
     sync::lock,
 };
@@ -69,7 +72,11 @@ pub(crate) enum Entry {
 
 /// Logs and counts for one replica, and never blocks.
 #[derive(Clone, Default)]
-pub(crate) struct Telemetry(Arc<Ledger>);
+pub(crate) struct Telemetry {
+    ledger: Arc<Ledger>,
+    /// The shard whose Lease its lines name.
+    shard: Option<ShardIndex>,
+}
 
 #[derive(Default)]
 struct Ledger {
@@ -106,11 +113,12 @@ impl Job {
             Self::Write(telemetry, entry) => (telemetry, entry),
             Self::Flush(done) => return drop(done),
         };
-        let origin = telemetry.0.origin.get();
+        let origin = telemetry.ledger.origin.get();
         let (lease, identity) = origin.map_or(("", ""), |it| (&it.lease, it.identity.as_str()));
+        let lease = telemetry.shard.map_or_else(|| lease.to_owned(), |shard| shard.lease(lease));
         let write = || {
             lines::dropped(DROPPED.swap(0, Ordering::Relaxed));
-            lines::write(lease, identity, entry);
+            lines::write(&lease, identity, entry);
         };
         match origin.map(|origin| &origin.dispatch).filter(|dispatch| !is_silent(dispatch)) {
             Some(dispatch) => tracing::dispatcher::with_default(dispatch, write),
@@ -123,7 +131,11 @@ impl Telemetry {
     /// From now on its lines name this Lease and candidate, and go to the caller's subscriber.
     pub fn start(&self, lease: &LeaseName, identity: Identity) {
         let dispatch = tracing::dispatcher::get_default(Dispatch::clone);
-        let _ = self.0.origin.set(Origin { lease: lease.to_string(), identity, dispatch });
+        let _ = self.ledger.origin.set(Origin { lease: lease.to_string(), identity, dispatch });
+    }
+
+    pub fn of_shard(&self, shard: ShardIndex) -> Self {
+        Self { ledger: self.ledger.clone(), shard: Some(shard) }
     }
 
     pub fn record(&self, entry: Entry) {
@@ -138,7 +150,7 @@ impl Telemetry {
     }
 
     pub fn stats(&self) -> MutexGuard<'_, Stats> {
-        lock(&self.0.stats)
+        lock(&self.ledger.stats)
     }
 
     /// Waits briefly for the entries so far, since the process may be about to exit.

@@ -166,18 +166,18 @@ mod tests {
     /// It never yields, so the task that reports the end of the work is as late as on a congested thread.
     #[tokio::test]
     async fn the_work_counts_as_stopped_before_any_task_has_said_so() {
-        let (inbox, mut inputs) = Inbox::new("a");
+        let (inbox, mut inputs) = Inbox::new();
         let (commons, settings) =
             (Commons::new(Backend::Disabled), Settings::new("default".into(), "a".into()));
         let candidate = Arc::new(Candidate { commons, settings, identity: "me".into(), link: None });
         let term = TermState::new(candidate, inbox, Version(1), Instant(Duration::MAX), Duration::ZERO);
         term.begin(None, &Handle::current());
-        let work = term.enter();
+        let (work, _tick) = (term.enter(), inputs.try_recv());
 
         term.stop(Reason::Shutdown);
         assert_eq!(term.phase(), TermPhase::Draining);
         drop(work);
         assert_eq!((term.phase(), inputs.is_empty()), (TermPhase::Releasing, true));
-        assert_eq!(inputs.recv().await, Some(Input::WorkStopped.into()));
+        assert_eq!(inputs.recv().await, Some((Inbox::FIRST, Input::WorkStopped).into()));
     }
 }

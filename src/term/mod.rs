@@ -24,7 +24,7 @@ pub(crate) use self::{
     state::TermState,
 };
 use self::{permit::Permit, watchdog::Ticket};
-use crate::Reason;
+use crate::{Reason, Shard};
 
 tokio::task_local! {
     static CURRENT: Term;
@@ -69,7 +69,19 @@ impl Term {
         CURRENT.try_with(Self::clone).ok()
     }
 
-    /// The fencing token, which is greater than that of every earlier term.
+    /// The shard that this term is for. `None` without [shards](crate::Election::shards).
+    pub fn shard(&self) -> Option<Shard> {
+        self.state().shard
+    }
+
+    /// Whether the object of this namespace and name is this term's to work on. Without shards, all are.
+    pub fn covers(&self, namespace: Option<&str>, name: &str) -> bool {
+        let sharding = self.state().candidate.commons.sharding.get();
+        sharding.is_none_or(|sharding| sharding.shard_of(namespace, name) == self.state().shard_index())
+    }
+
+    /// The fencing token, which is greater than that of every earlier term. With shards, that is of every earlier
+    /// term that covered any of the same objects, so compare tokens for each object apart.
     pub fn token(&self) -> Token {
         Token::of(self.state())
     }
@@ -165,6 +177,8 @@ impl Term {
     /// Such work may leave tasks running, and may remember what a later term must not believe. So the election
     /// returns as soon as this term is over: with [`Error::LastTerm`](crate::Error::LastTerm), unless it was shut down.
     /// After a loss that is before the Lease expires. After preStop it waits for the SIGTERM. Exit when it returns.
+    ///
+    /// With [shards](crate::Election::shards) it is refused, and the election returns that error.
     pub fn make_last(&self) {
         self.held().inspect(|held| held.state().make_last());
     }

@@ -74,7 +74,7 @@ impl TermState {
     }
 
     fn id(&self) -> impl Eq {
-        (self.token, &self.inbox.lease, &self.candidate.identity)
+        (self.token, self.shard_index(), &self.candidate.identity)
     }
 
     fn admit(self: &Arc<Self>, decide: impl FnOnce(&Progress, Instant) -> Option<Entrant>) -> Option<Permit> {

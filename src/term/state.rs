@@ -15,9 +15,9 @@ use super::{
     watchdog::Activities,
 };
 use crate::{
-    Reason,
-    candidate::{Candidate, Inbox},
-    proto::{Input, Instant, Summary, Version},
+    ConfigError, Reason, Shard,
+    candidate::{Candidate, Inbox, Undividable},
+    proto::{Input, Instant, ShardIndex, Summary, Version},
     runtime::{Clock, crash},
     telemetry::Telemetry,
 };
@@ -27,6 +27,9 @@ pub(crate) struct TermState {
     pub candidate: Arc<Candidate>,
     /// That of its Lease's machine.
     pub inbox: Inbox,
+    /// `None` without shards.
+    pub shard: Option<Shard>,
+    telemetry: Telemetry,
     pub activities: Activities,
     /// When it began, and for how long before that changes may have gone without a worker.
     #[cfg_attr(not(feature = "controller"), allow(dead_code))]
@@ -46,8 +49,13 @@ impl TermState {
         deadline: Instant,
         unattended: Duration,
     ) -> Arc<Self> {
+        let (count, telemetry) =
+            (candidate.commons.sharding.get().map(|it| it.layout.count), &candidate.commons.telemetry);
+        let shard = count.zip(inbox.part.shard()).map(|(count, index)| Shard { index, count });
         Arc::new(Self {
             token,
+            shard,
+            telemetry: shard.map_or_else(|| telemetry.clone(), |shard| telemetry.of_shard(shard.index)),
             inbox,
             activities: Activities::new(candidate.commons.clock),
             candidate,
@@ -63,7 +71,12 @@ impl TermState {
     }
 
     pub fn telemetry(&self) -> &Telemetry {
-        &self.candidate.commons.telemetry
+        &self.telemetry
+    }
+
+    /// Without shards it is the first.
+    pub fn shard_index(&self) -> ShardIndex {
+        self.inbox.part.shard().unwrap_or_default()
     }
 
     /// Reads under the lock, so `read` must not call the term.
@@ -169,6 +182,8 @@ impl TermState {
                 progress.reached = progress.reached.max(phase);
             }
         });
+        // The driver counts the time from here.
+        self.inbox.tell(Input::Tick);
     }
 
     #[cfg(feature = "unstable-internals")]
@@ -178,6 +193,10 @@ impl TermState {
 
     /// The caller holds a permit, so the machine hears of this before it hears of the end of the work.
     pub(super) fn make_last(&self) {
+        if self.shard.is_some() {
+            self.candidate.commons.shutdown.fail(ConfigError::from(Undividable::LastTerm).into());
+            return self.stop(Reason::WorkFailed);
+        }
         self.change(|progress| progress.last = true);
         self.inbox.tell(Input::LastTerm);
     }

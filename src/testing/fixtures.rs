@@ -23,7 +23,7 @@ pub fn term(client: kube::Client) -> Term {
     let settings = Settings::new(client.default_namespace().into(), "test".into());
     let commons = Commons::new(Backend::InProcess { leases: client.clone(), objects: Some(client) });
     let (candidate, (inbox, _)) =
-        (Candidate { commons, settings, identity: "test".into(), link: None }, Inbox::new("test"));
+        (Candidate { commons, settings, identity: "test".into(), link: None }, Inbox::new());
     let state = TermState::new(candidate.into(), inbox, Version(1), Instant(Duration::MAX), Duration::ZERO);
     state.enter_to_prepare().expect("a term without a deadline is valid")
 }

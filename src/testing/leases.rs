@@ -34,7 +34,7 @@ impl Change {
 /// The events after this version are no longer kept.
 pub(super) struct TooOld;
 
-/// One Lease name. Versions count for each name apart, which is why only one name can be listed or watched.
+/// One Lease name. Its events are kept apart, which is why only one name can be listed or watched.
 #[derive(Debug, Default)]
 pub(super) struct LeaseHistory {
     store: Store,
@@ -90,6 +90,8 @@ impl LeaseHistory {
 pub(super) struct AllLeases {
     pub slots: BTreeMap<LeaseKey, LeaseHistory>,
     pub outage: bool,
+    /// The last of the one sequence that all Leases draw from.
+    version: Version,
 }
 
 impl AllLeases {
@@ -97,7 +99,11 @@ impl AllLeases {
         self.slots.get(key)?.get()
     }
 
-    pub fn slot(&mut self, key: &LeaseKey) -> &mut LeaseHistory {
-        self.slots.entry(key.clone()).or_default()
+    pub fn change<T>(&mut self, key: &LeaseKey, change: impl FnOnce(&mut LeaseHistory) -> T) -> T {
+        let slot = self.slots.entry(key.clone()).or_default();
+        slot.store.catch_up(self.version);
+        let outcome = change(slot);
+        self.version = slot.store.version();
+        outcome
     }
 }

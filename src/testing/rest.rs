@@ -61,7 +61,7 @@ pub(super) fn answer(leases: &Shared, request: &Request<Bytes>) -> Response<Body
 /// Changes one Lease, and wakes the watches.
 pub(super) fn change<T>(leases: &Shared, key: &LeaseKey, change: impl FnOnce(&mut LeaseHistory) -> T) -> T {
     let mut outcome = None;
-    leases.send_modify(|leases| outcome = Some(change(leases.slot(key))));
+    leases.send_modify(|leases| outcome = Some(leases.change(key, change)));
     outcome.expect("send_modify calls its closure")
 }
 

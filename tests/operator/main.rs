@@ -26,6 +26,7 @@ mod per_term;
 mod preparing;
 mod probes;
 mod replicas;
+mod shards;
 mod triggers;
 mod warm;
 mod watchdog;

@@ -18,6 +18,8 @@ pub enum CannotAsk {
     /// It would not listen, and the annotation could make its own release fail with a conflict.
     #[error("its holder {0:?} does not use kube-handover")]
     NotOurs(Identity),
+    #[error("it is divided into {0} shards, and has no one leader: name the Lease of a shard")]
+    Divided(u16),
 }
 
 impl Ordered {
@@ -38,6 +40,9 @@ impl Ordered {
     /// The write that asks the holder to drain and release, or `None` once its term is over.
     pub fn request(&self, record: &Record) -> Result<Option<Record>, CannotAsk> {
         let holder = self.holder.clone().ok_or(CannotAsk::NoHolder)?;
+        if let Some(division) = record.division().filter(|_| record.holder() == Some(&holder)) {
+            return Err(CannotAsk::Divided(division.layout.count));
+        }
         let Some(term) = self.term else { return Err(CannotAsk::NotOurs(holder)) };
         let step_down = Some(Annotation::new(StepDown { holder, term, trial: false }));
         Ok((Self::term_of(record) == *self).then(|| Record { step_down, ..record.clone() }))

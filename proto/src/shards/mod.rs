@@ -23,6 +23,12 @@ pub enum Part {
     Shard(ShardIndex),
 }
 
+impl Part {
+    pub fn shard(self) -> Option<ShardIndex> {
+        if let Self::Shard(index) = self { Some(index) } else { None }
+    }
+}
+
 /// What has to be done about each Lease whose machine has had a turn. A Lease can be new to the caller.
 pub type Turns = BTreeMap<Part, Vec<Action>>;
 

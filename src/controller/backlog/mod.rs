@@ -135,6 +135,11 @@ impl<Key: Clone + Eq + Hash> Backlog<Key> {
         is_untouched
     }
 
+    /// Whether no object waits for a worker.
+    pub fn is_idle(&self) -> bool {
+        self.pass.is_empty() && self.ahead.is_empty() && self.changes.is_empty()
+    }
+
     pub fn first_in_pass(&self) -> Option<&Key> {
         self.pass.last_key_value().map(|(_, key)| key)
     }

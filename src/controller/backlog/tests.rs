@@ -1,5 +1,8 @@
 use super::*;
-use crate::controller::roster::{FEWEST_TO_PRUNE, Roster};
+use crate::{
+    controller::roster::{FEWEST_TO_PRUNE, Roster},
+    proto::ShardIndex,
+};
 
 struct Queue {
     roster: Roster<u64>,
@@ -8,7 +11,7 @@ struct Queue {
 
 impl Queue {
     fn trigger(&mut self, key: u64, version: ObjectVersion, kind: TriggerKind) {
-        self.roster.trigger(key, version, kind, &mut self.backlog);
+        self.roster.trigger(key, version, kind, ShardIndex(0), &mut self.backlog);
     }
 }
 
@@ -52,7 +55,7 @@ fn changes_take_turns_with_the_first_pass_and_then_keep_their_order() {
     assert_eq!(work_off(&mut queue, 9), [4, 3, 5, 2, 1]);
     (8..=10).for_each(|key| change(&mut queue, key, key));
     assert_eq!(work_off(&mut queue, 9), [8, 9, 10]);
-    queue.backlog = queue.roster.first_pass();
+    queue.backlog = queue.roster.first_pass(ShardIndex(0));
     assert_eq!(work_off(&mut queue, 9), [10, 9, 8, 5, 4, 3, 2, 1]);
 }
 
@@ -137,8 +140,8 @@ fn a_standby_forgets_deleted_objects() {
     let mut queue = listed([]);
     for key in 0..100_000 {
         queue.trigger(key, ObjectVersion(key), TriggerKind::Changed);
-        queue.roster.prune(&mut queue.backlog, |known| *known == key);
+        queue.roster.prune(|known, _, recency| *known != key && queue.backlog.forget(known, recency));
     }
-    let known = queue.roster.first_pass().pass.len();
+    let known = queue.roster.first_pass(ShardIndex(0)).pass.len();
     assert!(known <= FEWEST_TO_PRUNE + 1 && queue.backlog.pass.len() == known);
 }

@@ -48,8 +48,8 @@ pub struct Report {
     pub result: HandOver,
 }
 
-/// How an election left the race.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How an election left the race, from best to worst. With shards it is the worst of theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum HandOver {
     /// It had no term.

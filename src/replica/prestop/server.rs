@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use tokio::{
     io::BufReader,
     net::{UnixListener, UnixStream},
@@ -59,24 +60,24 @@ async fn serve(mut lines: Lines) -> io::Result<()> {
     let mut handovers = Vec::new();
     for replica in lock(&REPLICAS).iter().flatten().filter_map(Weak::upgrade) {
         let Some((name, _)) = replica.names.get() else { continue };
+        let is_wanted =
+            wanted.as_ref().is_none_or(|wanted| wanted == name.name() || *wanted == name.to_string());
         // A handle can keep the Lease of an election that is long over.
-        for lease in lock(&replica.leases).iter().filter(|lease| !lease.has_stopped()) {
-            let name = format!("{}/{}", name.namespace(), lease.inbox.lease);
-            if wanted.as_ref().is_none_or(|wanted| **wanted == *lease.inbox.lease || *wanted == name) {
-                handovers.push((name, lease.prestop()));
-            }
+        if is_wanted && !replica.first.has_stopped() {
+            handovers.push((name.to_string(), join_all(replica.all_leases().map(|lease| lease.prestop()))));
         }
     }
     lines.send(&Concerned { leases: handovers.iter().map(|(lease, _)| lease.clone()).collect() }).await?;
     let mut reports = Vec::new();
-    for (lease, handover) in handovers {
-        let result = match handover.await.and_then(|term| term.read(|progress| progress.closure)) {
-            None => HandOver::Standby,
-            Some(Closure::Outcome(Outcome::Released)) => HandOver::Released,
-            Some(Closure::Outcome(Outcome::Lost | Outcome::LeftToExpire)) => HandOver::NotReleased,
-            Some(Closure::ElectorDied) => HandOver::Ended,
-        };
-        reports.push(Report { lease, result });
+    for (lease, terms) in handovers {
+        let results =
+            terms.await.into_iter().map(|term| match term.and_then(|term| term.read(|it| it.closure)) {
+                None => HandOver::Standby,
+                Some(Closure::Outcome(Outcome::Released)) => HandOver::Released,
+                Some(Closure::Outcome(Outcome::Lost | Outcome::LeftToExpire)) => HandOver::NotReleased,
+                Some(Closure::ElectorDied) => HandOver::Ended,
+            });
+        reports.push(Report { lease, result: results.max().unwrap_or(HandOver::Standby) });
     }
     lines.send(&Done { reports }).await
 }

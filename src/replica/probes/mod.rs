@@ -30,8 +30,7 @@ pub use self::{
 };
 use super::Replica;
 use crate::{
-    Reason, Status, Token, lease::Snapshot, proto::Input, sync::lock, telemetry::describe_standing,
-    term::TermPhase,
+    Reason, Status, Token, lease::Snapshot, proto::Input, telemetry::describe_standing, term::TermPhase,
 };
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
@@ -74,7 +73,7 @@ impl fmt::Display for Health {
 
 impl Probes {
     pub(crate) fn new(replica: Arc<Replica>) -> Self {
-        lock(&replica.leases).iter().for_each(|lease| lease.inbox.tell(Input::ShowAbility));
+        replica.first.inbox.tell(Input::ShowAbility);
         Self {
             replica,
             #[cfg(feature = "metrics")]
@@ -93,8 +92,12 @@ impl Probes {
     /// until a shutdown begins. Leading plays no part in it, and neither does a later outage of the API server.
     pub fn readiness(&self) -> Health {
         let (mut passes, mut report) = self.replica.checklist.report();
-        for line in lock(&self.replica.leases).iter().filter_map(|lease| objection(&lease.snapshot.borrow()))
-        {
+        // The Lease `NAME` is tried only once those of the shards have passed.
+        let sharded = self.replica.shards.get();
+        let shards =
+            sharded.into_iter().flat_map(|it| &it.shards).map(|lease| (lease, "the Leases of the shards"));
+        let mut leases = shards.chain([(sharded.map_or(&self.replica.first, |it| &it.whole), "the Lease")]);
+        if let Some(line) = leases.find_map(|(lease, what)| objection(&lease.snapshot.borrow(), what)) {
             passes = false;
             report += &line;
         }
@@ -109,7 +112,7 @@ impl Probes {
 
     /// Fails only if the election has ended with an error, or if work is still there after it was stopped by force.
     pub fn liveness(&self) -> Health {
-        let stuck = (lock(&self.replica.leases).iter().filter_map(|lease| lease.term()))
+        let stuck = (self.replica.leases().iter().filter_map(|lease| lease.term()))
             .find(|term| term.read(|progress| progress.forced && progress.phase() < TermPhase::Drained));
         let report = if let Some(bad_end) = self.replica.commons.shutdown.bad_end() {
             format!("{bad_end}\n")
@@ -144,32 +147,35 @@ impl Probes {
     }
 
     fn statuses(&self) -> Vec<Status> {
-        lock(&self.replica.leases).iter().map(|lease| Status::of(&lease.snapshot.borrow())).collect()
+        self.replica.leases().iter().map(|lease| Status::of(&lease.snapshot.borrow())).collect()
     }
 
-    /// It speaks of the first Lease that the replica leads, or else of its first.
+    /// It speaks of the first shard that the replica holds, or else of the first of all.
     fn leader(&self) -> Response<String> {
-        let Some(status) = self.statuses().into_iter().min_by_key(|status| !status.is_leader()) else {
-            return answer(StatusCode::NOT_FOUND, PLAIN_TEXT, "no Lease\n".into());
-        };
-        let body = json!({
+        let statuses = self.statuses();
+        let status = statuses.iter().find(|status| status.is_leader()).unwrap_or(&statuses[0]);
+        let mut body = json!({
             "leader": status.is_leader(),
             "holder": status.holder(),
             "token": status.token().map(Token::get),
             "reason": status.reason().as_str(),
         });
+        if self.replica.shards.get().is_some() {
+            body["shards"] = (0..statuses.len()).filter(|shard| statuses[*shard].is_leader()).collect();
+            body["shardCount"] = statuses.len().into();
+        }
         answer(status_for(status.is_leader()), "application/json", format!("{body}\n"))
     }
 }
 
 /// The line of a Lease that keeps the replica from being ready.
-fn objection(lease: &Snapshot) -> Option<String> {
+fn objection(lease: &Snapshot, what: &str) -> Option<String> {
     if lease.shutting_down {
         return None;
     } else if !lease.can_elect {
         let reason = lease.reason;
         return Some(format!(
-            "[-] lease: the candidate has not yet shown that it can read and write the Lease: {reason}\n"
+            "[-] lease: the candidate has not yet shown that it can read and write {what}: {reason}\n"
         ));
     }
     let (_, text) = describe_standing(lease.standing.as_ref().filter(|standing| !standing.is_ready())?);
