@@ -52,6 +52,9 @@ pub struct Settings {
     /// With `false` it works at once, and touches no Lease.
     #[arg(long, default_value_t = true, action = ArgAction::Set)]
     leader_elect: bool,
+    /// Divides the objects into so many shards, so that every replica works.
+    #[arg(long)]
+    shards: Option<u16>,
     /// Prints the custom resource definitions, and exits.
     #[arg(long)]
     print_crds: bool,
@@ -77,9 +80,12 @@ pub async fn run(settings: Settings) -> Result<(), BoxError> {
         return Ok(());
     }
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    let election = Election::new(kube::Config::infer().await?, "widget-operator")
+    let mut election = Election::new(kube::Config::infer().await?, "widget-operator")
         .enabled(settings.leader_elect)
         .watchdog(Duration::from_secs(settings.watchdog));
+    if let Some(count) = settings.shards {
+        election = election.shards(count);
+    }
     let client = election.leadership().client();
     let inventory = Inventory::open(settings.inventory)?;
     let context =

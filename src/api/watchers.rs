@@ -26,6 +26,8 @@ use crate::{
 const MOST_OWN_STREAMS: usize = 32;
 /// Elections that start together are merged once.
 const TIME_TO_GATHER: Duration = Duration::from_millis(100);
+/// A replica's shards all ask in one turn, and it cannot follow the others until they have their stream.
+const TIME_TO_GATHER_SHARDS: Duration = Duration::from_millis(2);
 /// It doubles up to this while merges keep coming, so that a struggling server can finish a stream's first answer.
 const LONGEST_TIME_TO_GATHER: Duration = Duration::from_millis(3200);
 const CALM_AFTER: Duration = Duration::from_secs(5);
@@ -123,7 +125,7 @@ impl Watchers {
             None => {
                 let merges = api.shares_stream || self.on(Carrier::Own).count() >= MOST_OWN_STREAMS;
                 if self.next_shared.is_none() && merges {
-                    self.next_shared = Some(spawn(api.clone().share(self.plan_merge())));
+                    self.next_shared = Some(spawn(api.clone().share(self.plan_merge(api))));
                 }
             }
         }
@@ -135,10 +137,12 @@ impl Watchers {
         (key, receiver)
     }
 
-    fn plan_merge(&mut self) -> Instant {
-        let recent = self.last_merge.filter(|(at, _)| at.elapsed() < CALM_AFTER);
-        let gather =
-            recent.map_or(TIME_TO_GATHER, |(_, gathered)| (gathered * 2).min(LONGEST_TIME_TO_GATHER));
+    fn plan_merge(&mut self, api: &LeaseApi) -> Instant {
+        let gather = match self.last_merge.filter(|(at, _)| at.elapsed() < CALM_AFTER) {
+            Some((_, gathered)) => (gathered * 2).clamp(TIME_TO_GATHER, LONGEST_TIME_TO_GATHER),
+            None if api.shares_stream => TIME_TO_GATHER_SHARDS,
+            None => TIME_TO_GATHER,
+        };
         self.last_merge.insert((Instant::now() + gather, gather)).0
     }
 

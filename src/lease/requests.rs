@@ -97,6 +97,9 @@ impl Unopposed {
         match request {
             Request::Watch => return Input::Watch(id, WatchEvent::Opened),
             Request::Get => {}
+            Request::Update(record) if record.uid != self.0.as_ref().and_then(|it| it.uid.clone()) => {
+                return Input::Reply(id, Reply::Conflict);
+            }
             Request::Create(record) | Request::Update(record) => {
                 self.0 =
                     Some(Record { uid: Some(Uid("local".into())), version: Some(next_version()), ..record });

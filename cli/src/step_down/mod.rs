@@ -180,7 +180,7 @@ async fn order(
 fn refusal(why: CannotAsk, record: &Record) -> anyhow::Error {
     match why {
         CannotAsk::NoHolder if record.version.is_none() => anyhow!("it does not exist"),
-        CannotAsk::NoHolder => anyhow!(why),
+        CannotAsk::NoHolder | CannotAsk::Divided(_) => anyhow!(why),
         CannotAsk::NotOurs(_) => anyhow!("{why}; stop its pod, or pass --force if it is certainly dead"),
     }
 }
