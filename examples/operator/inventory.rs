@@ -30,7 +30,7 @@ impl Inventory {
     pub async fn set(&self, token: Token, name: String, color: Option<String>) -> io::Result<()> {
         let directory = self.0.clone();
         let write = move || {
-            let _lock = fence(&directory.join(TOKENS), &name, token.get())?;
+            let _lock = fence(&directory, &name, token.get())?;
             match color {
                 Some(color) => fs::write(directory.join(name), color),
                 None => unless_missing(fs::remove_file(directory.join(name))).map(drop),
@@ -44,14 +44,15 @@ impl Inventory {
 fn fence(directory: &Path, name: &str, token: u64) -> io::Result<File> {
     let lock = File::create(directory.join(".lock"))?;
     lock.lock()?;
-    let stored = unless_missing(fs::read_to_string(directory.join(name)))?;
+    let tokens = directory.join(TOKENS);
+    let stored = unless_missing(fs::read_to_string(tokens.join(name)))?;
     let highest: u64 = stored.map_or(Ok(0), |text| text.parse()).map_err(io::Error::other)?;
     if token < highest {
         return Err(io::Error::other(format!("the token {token} is stale: {highest} has written already")));
     }
     if token > highest {
-        fs::write(directory.join(".new"), token.to_string())?;
-        fs::rename(directory.join(".new"), directory.join(name))?;
+        fs::write(tokens.join(".new"), token.to_string())?;
+        fs::rename(tokens.join(".new"), tokens.join(name))?;
     }
     Ok(lock)
 }
