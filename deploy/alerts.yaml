@@ -71,6 +71,13 @@ spec:
           annotations:
             summary: The Lease {{ $labels.lease_namespace }}/{{ $labels.name }} has candidates, and no working leader.
 
+        - alert: KubeHandoverShardWithoutWorker
+          expr: max by (cluster, lease_namespace, name, shard) (kube_handover_shard_working_seconds) == 0
+          for: 2m
+          labels: { severity: critical, namespace: "{{ $labels.lease_namespace }}" }
+          annotations:
+            summary: Shard {{ $labels.shard }} of {{ $labels.lease_namespace }}/{{ $labels.name }} has no worker.
+
         - alert: KubeHandoverNoCandidates
           expr: max_over_time(lease:kube_handover_candidates:count[90s]) == 0
           labels: { severity: critical, namespace: "{{ $labels.lease_namespace }}" }

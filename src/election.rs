@@ -300,11 +300,10 @@ impl Election {
     where
         Fut: Future<Output: WorkResult>,
     {
-        // With a borrow here, the compiler could no longer show that a caller's future is `Send`.
+        // It is kept until the election is over. With a borrow in its place, the compiler could no longer show that a caller's future is `Send`.
         let work = Arc::new(Mutex::new(work));
         let works =
             join_all(self.leadership.shards().into_iter().map(|shard| share_work(shard, work.clone())));
-        drop(work);
         self.conduct(works).await
     }
 
@@ -338,7 +337,8 @@ impl Election {
         async move {
             let election = async {
                 let running = starting.await?;
-                work.await;
+                // The hooks may need what the closure of the work owns.
+                let _closure = work.await;
                 running.finish().await
             };
             election.await.inspect_err(|error| leadership.replica.commons.shutdown.ended_with(error))
@@ -362,13 +362,17 @@ where
         let working = lock(&work)(term);
         working.await
     };
-    in_each_term(shard, work).await
+    drop(in_each_term(shard, work).await);
 }
 
-async fn in_each_term<R: WorkResult>(leadership: Leadership, mut work: impl AsyncFnMut(Term) -> R) {
+async fn in_each_term<R: WorkResult, Work: AsyncFnMut(Term) -> R>(
+    leadership: Leadership,
+    mut work: Work,
+) -> Work {
     while let Some(term) = leadership.term().await {
         term.clone().run_work(Box::pin(async { work(term).await })).await;
     }
+    work
 }
 
 impl fmt::Debug for Election {

@@ -12,10 +12,13 @@ use futures::{
     channel::mpsc,
     stream::{self, BoxStream, Fuse, FusedStream, SelectAll},
 };
-use kube::runtime::{
-    controller::{self, Action},
-    reflector::ObjectRef,
-    watcher,
+use kube::{
+    ResourceExt,
+    runtime::{
+        controller::{self, Action},
+        reflector::ObjectRef,
+        watcher,
+    },
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -27,6 +30,7 @@ use super::{
     reads::Source,
     reconciler::Reconciler,
     requeues::Requeues,
+    roster::Roster,
     shift::Shift,
     triggers::Trigger,
     workers::Workers,
@@ -106,7 +110,8 @@ where
                 change = change => change.into_iter().for_each(|change| self.note(change)),
             }
         }
-        self.posts = Posts::new(None, &mut super::roster::Roster::new());
+        // With no shift left, nothing more begins.
+        self.posts = Posts::new(None, &mut Roster::new());
         while let Some(done) = self.workers.next_reconciled().await {
             self.workers.on_done(done, &mut self.posts, &mut self.intake);
         }
@@ -123,8 +128,12 @@ where
 
     fn begin_shift(&mut self, term: Arc<TermState>) {
         let (store, settings) = (&self.intake.store, &self.workers.settings);
-        let (id, objects) =
-            (ShiftId(term.shard_index(), term.token), store.len().div_ceil(self.posts.count()));
+        let id = ShiftId(term.shard_index(), term.token);
+        let paced = if settings.first_pass.is_zero() { Vec::new() } else { store.state() };
+        let objects = paced
+            .iter()
+            .filter(|object| term.covers(object.meta().namespace.as_deref(), &object.name_any()))
+            .count();
         let (requeues, due) = Requeues::new(store.clone());
         let news =
             due.map(Some).take_until(term.reaches(settings.last_phase())).chain(stream::once(ready(None)));

@@ -16,6 +16,9 @@ use super::{
 };
 use crate::term::{TermPhase, TermState};
 
+/// Each needs a connection of its own. The first pass leaves half of them to changes.
+const MOST_READS: usize = 8;
+
 /// Nothing in here reaches another term.
 pub(super) struct Shift<K: Kind> {
     pub id: ShiftId,
@@ -74,9 +77,20 @@ impl<K: Kind> Shift<K> {
         }
     }
 
-    pub fn offer(&mut self, pass_has_room: bool, settings: &WarmSettings, intake: &Intake<K>) -> Offer<K> {
+    /// `all_reads` are those under way for any shift.
+    pub fn offer(
+        &mut self,
+        pass_has_room: bool,
+        all_reads: usize,
+        settings: &WarmSettings,
+        intake: &Intake<K>,
+    ) -> Offer<K> {
+        let all_reads = if matches!(self.freshness, Freshness::CaughtUp) { 0 } else { all_reads };
         // The first read goes alone: it can make all others needless, and they would delay it.
-        if self.backlog.is_idle() || (self.reads > 0 && self.freshness.awaits_horizon()) {
+        if self.backlog.is_idle()
+            || all_reads >= MOST_READS
+            || (self.reads > 0 && self.freshness.awaits_horizon())
+        {
             return Offer::Nothing;
         }
         let is_ending = self.term.ending().is_some();
@@ -84,7 +98,7 @@ impl<K: Kind> Shift<K> {
             return Offer::Nothing;
         }
         // The successor makes a pass of its own.
-        let has_room = pass_has_room && !is_ending;
+        let has_room = pass_has_room && all_reads < MOST_READS / 2 && !is_ending;
         let is_paced = has_room && !settings.first_pass.is_zero() && self.pass_is_paced(intake);
         let next_turn = self.pace.next_turn().filter(|_| is_paced);
         match self.backlog.take(has_room && next_turn.is_none()) {

@@ -26,8 +26,6 @@ use crate::{
     telemetry::Telemetry, term::TermState,
 };
 
-/// Each needs a connection of its own. The first pass leaves half of them to changes.
-const MOST_READS: usize = 8;
 /// A copy that is behind is looked at again with its trigger. A deletion has none.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
@@ -82,12 +80,11 @@ where
         let pass_workers = if while_draining { workers.div_ceil(2) } else { workers };
         let (mut wake, mut asked_in_vain) = (intake.next_tick(), 0);
         let mut in_passes: usize = posts.shifts().map(|shift| shift.backlog.taken_from_pass()).sum();
-        while self.tasks.len() < workers && self.reads < MOST_READS && asked_in_vain < posts.count() {
+        while self.tasks.len() < workers && asked_in_vain < posts.count() {
             (self.next_shard, asked_in_vain) = ((self.next_shard + 1) % posts.count(), asked_in_vain + 1);
             let Some(shift) = posts.shift_at(self.next_shard) else { continue };
             let in_other_passes = in_passes - shift.backlog.taken_from_pass();
-            match shift.offer(in_passes < pass_workers && self.reads < MOST_READS / 2, &self.settings, intake)
-            {
+            match shift.offer(in_passes < pass_workers, self.reads, &self.settings, intake) {
                 Offer::Object { key, lane, is_paced } => {
                     if self.consider(shift, key, lane, intake) && is_paced {
                         shift.pace.take_turn();

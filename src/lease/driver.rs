@@ -104,6 +104,9 @@ impl Driver {
         // Before a reply moves the deadline.
         self.continuity.on_time_left(self.valid_term().map(|term| term.time_left()));
         self.continuity.on_record(now, summary.record);
+        if self.seat.lease.snapshot.borrow().reason == Reason::OtherLayout {
+            self.continuity.on_other_layout(now.instant);
+        }
         // Work that wakes on the request to stop has to find this done.
         self.seat.lease.term().inspect(|term| term.follow(summary));
         for action in actions {

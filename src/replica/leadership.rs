@@ -90,6 +90,11 @@ impl Leadership {
     pub fn stats(&self) -> Stats {
         let mut stats = self.replica.commons.telemetry.stats().clone();
         stats.continuity = *lock(&self.lease.figures);
+        // Under one name, a shard's count would seem to jump against that of the Lease `NAME` in a rollback.
+        stats
+            .continuity
+            .transitions
+            .take_if(|_| self.scope == Scope::Replica && self.replica.shards.get().is_some());
         stats.time_to_deadline = self.lease.term().map(|term| term.time_left());
         stats.working_for = self.lease.working_for();
         stats
@@ -166,7 +171,8 @@ impl Leadership {
     /// Give it to a `Context` or a `Recorder`. It is fenced like [`Term::client`], and reads always work. A write
     /// belongs to the term of the reconcile, work, [`Term::spawn`] or [`Term::cancel_on_loss`] that makes it, so a straggler
     /// cannot write in the next term. A write from any other task, as from `tokio::spawn`, joins the term that is current
-    /// when it is sent. With shards it is refused, unless this is the handle of one shard.
+    /// when it is sent. With shards it is refused, unless this is the handle of one shard, whose client writes only in
+    /// that shard's terms.
     ///
     /// # Panics
     /// Outside a tokio runtime, as any kube client does.
@@ -181,6 +187,7 @@ impl Leadership {
             let (current, (_, me)) = (Term::current().map(|term| term.state().clone()), replica.names.get()?);
             // The work of one election can use the client of another.
             let own = current.filter(|term| term.candidate.identity == *me);
+            let own = own.filter(|term| scope == Scope::Replica || term.inbox.part == lease.inbox.part);
             let may_join = |term: &Arc<TermState>| scope == Scope::Shard || term.shard.is_none();
             own.or_else(|| lease.term().filter(|term| term.read(Progress::has_opened)).filter(may_join))
         })

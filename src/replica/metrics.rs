@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Durations, Leadership, Reason, Stats, Status};
+use crate::{Durations, Leadership, Reason, Stats, Status, lease::Lease};
 
 /// The metrics of one or more elections, from [`Election::metrics`](crate::Election::metrics).
 ///
@@ -85,10 +85,6 @@ impl Collector for Metrics {
 impl Metrics {
     fn encode_shards(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let sharded = self.elections.iter().map(|(_, of)| &of.replica).filter(|it| it.shards.get().is_some());
-        let sharded = Vec::from_iter(sharded.filter_map(|replica| Some((replica, replica.names.get()?))));
-        if sharded.is_empty() {
-            return Ok(());
-        }
         let help = "How long the current term of each shard has worked. 0 for a shard that the replica does not hold.";
         let mut family = encoder.encode_descriptor(
             "kube_handover_shard_working_seconds",
@@ -96,8 +92,11 @@ impl Metrics {
             None,
             MetricType::Gauge,
         )?;
-        for (replica, (name, identity)) in sharded {
-            for (shard, lease) in replica.leases().iter().enumerate() {
+        for (replica, (name, identity)) in sharded.filter_map(|replica| Some((replica, replica.names.get()?)))
+        {
+            // The shards of a layout that waits for its turn are not without a worker.
+            let is_in_use = |lease: &Lease| lease.snapshot.borrow().reason != Reason::OtherLayout;
+            for (shard, lease) in replica.leases().iter().enumerate().filter(|(_, lease)| is_in_use(lease)) {
                 let labels = [
                     ("name", name.name()),
                     ("lease_namespace", name.namespace()),

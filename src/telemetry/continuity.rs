@@ -87,6 +87,11 @@ impl Continuity {
         self.last_work = (now, Duration::ZERO);
     }
 
+    /// Until now, one leader or another layout has had the objects of this shard.
+    pub fn on_other_layout(&mut self, now: Instant) {
+        self.last_work = (now, Duration::ZERO);
+    }
+
     pub fn on_not_working(&mut self) {
         self.figures.working_since = None;
     }

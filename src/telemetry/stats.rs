@@ -96,7 +96,8 @@ impl Stats {
         self.continuity.late_renewals
     }
 
-    /// The Lease's `leaseTransitions`, which counts the changes of its holder. `None` until it has been seen.
+    /// The Lease's `leaseTransitions`, which counts the changes of its holder. `None` until it has been seen,
+    /// and for a replica with shards as a whole.
     pub fn lease_transitions(&self) -> Option<u32> {
         self.continuity.transitions
     }

@@ -76,8 +76,7 @@ impl Term {
 
     /// Whether the object of this namespace and name is this term's to work on. Without shards, all are.
     pub fn covers(&self, namespace: Option<&str>, name: &str) -> bool {
-        let sharding = self.state().candidate.commons.sharding.get();
-        sharding.is_none_or(|sharding| sharding.shard_of(namespace, name) == self.state().shard_index())
+        self.state().covers(namespace, name)
     }
 
     /// The fencing token, which is greater than that of every earlier term. With shards, that is of every earlier

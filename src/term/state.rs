@@ -74,6 +74,11 @@ impl TermState {
         &self.telemetry
     }
 
+    pub fn covers(&self, namespace: Option<&str>, name: &str) -> bool {
+        let sharding = self.candidate.commons.sharding.get();
+        sharding.is_none_or(|sharding| sharding.shard_of(namespace, name) == self.shard_index())
+    }
+
     /// Without shards it is the first.
     pub fn shard_index(&self) -> ShardIndex {
         self.inbox.part.shard().unwrap_or_default()

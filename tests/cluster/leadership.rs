@@ -8,6 +8,7 @@ use kube_handover_lab::{
     scene::{LONG, Scene, enter},
 };
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 #[tokio::test]
 async fn a_subscriber_sees_standing_by_leading_and_the_end() {
@@ -98,4 +99,26 @@ async fn a_handle_does_not_keep_the_closures_of_an_election_that_is_over() {
     election.run(async |_| ()).await.unwrap();
     assert_eq!(in_time("the sender is dropped", reported.recv()).await, None);
     assert_eq!(leadership.status().reason(), Reason::Stopped);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_the_work_owns_lasts_until_the_last_hook() {
+    for borrows in [false, true] {
+        let (kept, dropped) = (CancellationToken::new(), CancellationToken::new());
+        let (guard, seen) = (dropped.clone().drop_guard(), kept.clone());
+        let hook = kube_handover::Hook::after_release("look", Duration::from_secs(1), move |_| {
+            (!dropped.is_cancelled()).then(|| seen.cancel());
+            async { Ok(()) }
+        });
+        let election = kube_handover::testing::TestCluster::new().election("widgets").hook(hook);
+        let own = move || {
+            let _owned = &guard;
+            Ok::<_, std::io::Error>(())
+        };
+        match borrows {
+            true => election.lead(async move |_| own()).await.unwrap(),
+            false => election.run(move |_| std::future::ready(own())).await.unwrap(),
+        }
+        assert!(kept.is_cancelled());
+    }
 }

@@ -150,10 +150,10 @@ impl Probes {
         self.replica.leases().iter().map(|lease| Status::of(&lease.snapshot.borrow())).collect()
     }
 
-    /// It speaks of the first shard that the replica holds, or else of the first of all.
+    /// With shards it speaks of the first, so that it still finds one replica.
     fn leader(&self) -> Response<String> {
         let statuses = self.statuses();
-        let status = statuses.iter().find(|status| status.is_leader()).unwrap_or(&statuses[0]);
+        let status = &statuses[0];
         let mut body = json!({
             "leader": status.is_leader(),
             "holder": status.holder(),

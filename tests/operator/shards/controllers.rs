@@ -77,9 +77,10 @@ async fn a_slow_reconcile_holds_back_only_its_own_shard() {
     let mut old = Replica::start(sharded(&scene, "old", 4), 8, move |name, _| {
         let opened = opened.clone();
         async move {
-            Ok(if name == "m0" {
-                opened.cancelled().await
-            })
+            if name == "m0" {
+                opened.cancelled().await;
+            }
+            Ok(())
         }
     });
     old.begins(OBJECTS).await;

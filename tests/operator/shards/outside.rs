@@ -26,6 +26,14 @@ async fn a_write_needs_the_term_of_a_shard() {
     let term = shard.term().await.unwrap();
     assert!(term.covers(None, "m"));
     term.cancel_on_loss(put(client, "m", "in its term")).await.unwrap().unwrap();
+
+    let index = (term.shard().unwrap().index() + 1) % 4;
+    let other = a.leadership.shards().swap_remove(index.into());
+    a.proxy.inject(Requests::claims("a").path(&format!("-shard-{index}")), Fault::Refuse(500));
+    other.step_down();
+    eventually("the other shard has no term", async || (!other.status().is_leader()).then_some(())).await;
+    let stray = term.cancel_on_loss(put(other.client(), "m", "in another's term")).await.unwrap();
+    assert_eq!(FenceError::of(&stray.unwrap_err()), Some(FenceError::Refused));
 }
 
 #[tokio::test]
@@ -49,7 +57,7 @@ async fn the_probes_and_metrics_say_which_shards_it_holds_and_work_for_one_leade
     let body: Value = serde_json::from_str(leader.body()).unwrap();
     assert_eq!(
         (leader.status().as_u16(), &body["shards"], &body["shardCount"]),
-        (200, &json!([1, 2, 3]), &json!(4))
+        (503, &json!([1, 2, 3]), &json!(4))
     );
     let text = metrics.to_string();
     let series = text.lines().filter(|line| line.contains("shard=\""));

@@ -150,3 +150,18 @@ tests:
       - expr: *ever
         eval_time: 16m
         exp_samples: [{ labels: '{alertname="KubeHandoverNotScraped"}', value: 1 }]
+
+  - name: a shard that moves fires nothing, and one that nobody takes does
+    interval: 15s
+    input_series:
+      - series: kube_handover_shard_working_seconds{lease_namespace="a", name="app", identity="1", shard="0"}
+        values: 1+15x3 0x20
+      - series: kube_handover_shard_working_seconds{lease_namespace="a", name="app", identity="2", shard="0"}
+        values: 0x4 1+15x19
+      - series: kube_handover_shard_working_seconds{lease_namespace="a", name="app", identity="1", shard="1"}
+        values: 1+15x3 0x20
+    promql_expr_test:
+      - expr: group by (alertname, shard) (max_over_time(ALERTS{alertstate="firing"}[1d]))
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="KubeHandoverShardWithoutWorker", shard="1"}', value: 1 }
