@@ -2,7 +2,8 @@
 
 use super::{Machine, ability::Ability, plan::Intent, step::Step, steward::Course, view::Seen};
 use crate::{
-    Annotation, Identity, Instant, Reason, Record, StepDown, Successor, Tenure, Version, shards::Wish,
+    Annotation, Identity, Instant, Invitation, Reason, Record, StepDown, Successor, Tenure, Version,
+    shards::Wish,
 };
 
 /// What a shard's machine is told about the set that it belongs to.
@@ -27,6 +28,11 @@ impl Mandate {
             Course::Closing(_) | Course::Vacated(_) => Some(Reason::LayoutChange),
             Course::Elsewhere => Some(Reason::OtherLayout),
         }
+    }
+
+    /// Whether an acquisition that was `sent` then may be older than the division, and its token with it.
+    pub(super) fn outdates(&self, sent: Instant) -> bool {
+        matches!(self.course, Course::Open(from) if sent < from)
     }
 
     pub(super) fn covers(&self, step: &Step) -> bool {
@@ -89,7 +95,9 @@ impl Machine {
         let mark = base.current_mark().filter(|_| base.can_be_asked())?;
         let request = StepDown { holder: mark.holder.clone(), term: mark.term, trial: false };
         let (candidate, since) = (self.settings.identity.clone(), base.spec.renewed.clone());
-        let entry = Successor { candidate, newcomer: true, since, invitation: None };
+        // One that polls would miss the usual head start, and ask again for ever.
+        let invitation = (!self.watch.is_open()).then_some(Invitation::Accepted);
+        let entry = Successor { candidate, newcomer: true, since, invitation };
         Some(Record {
             successor: Some(Annotation::new(entry)),
             step_down: Some(Annotation::new(request)),

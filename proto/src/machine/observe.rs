@@ -261,14 +261,17 @@ impl Machine {
     }
 
     fn on_acquired(&mut self, step: &mut Step, record: &Record, sent: Instant, free_since: Instant) {
-        let valid_until = sent + self.settings.timings.validity();
         let token = record.version.unwrap_or_default();
-        self.win = Some(Win { token, valid_until, free_since: free_since.min(sent) });
+        self.win = Some(Win { token, sent, free_since: free_since.min(sent) });
         self.begin_if_due(step);
     }
 
     pub(super) fn begin_if_due(&mut self, step: &mut Step) {
-        let Some(win @ Win { token, valid_until, free_since }) = self.win.take() else { return };
+        let Some(win @ Win { token, sent, free_since }) = self.win.take() else { return };
+        if self.mandate.is_some_and(|mandate| mandate.outdates(sent)) {
+            return;
+        }
+        let valid_until = sent + self.settings.timings.validity();
         let safe = step.now < valid_until && step.now >= self.holds.accounted_for_at();
         if safe && self.phase == Phase::Standing && self.obstacle(step).is_none() {
             if self.mandate.is_some_and(|mandate| mandate.confirmed != Some(token)) {

@@ -21,7 +21,7 @@ const SHOW_DRAIN_AFTER: Duration = Duration::from_millis(300);
 /// The end of a start is shown this much later, so that the write is not in the way of the work's first ones.
 const SHOW_HEALTH_AFTER: Duration = Duration::from_millis(50);
 /// How often a pod without a watch looks for the release that it has asked for. That is well within its head start.
-const POLL_FOR_TRIAL: Duration = Duration::from_millis(400);
+const POLL_FOR_RELEASE: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Intent {
@@ -132,15 +132,17 @@ impl Machine {
             // The Lease `NAME` keeps the connections of all shards warm.
             true if self.mandate.is_some() => return overdue,
             true => KEEP_WARM,
-            false if self.awaits_its_trial() => self.settings.timings.retry_period.min(POLL_FOR_TRIAL),
+            false if self.awaits_its_release() => self.settings.timings.retry_period.min(POLL_FOR_RELEASE),
             false => self.settings.timings.retry_period,
         };
         let routine = self.last_read + period;
         Some(overdue.map_or(routine, |overdue| overdue.min(routine)))
     }
 
-    fn awaits_its_trial(&self) -> bool {
-        self.probation.as_ref().is_some_and(|probation| !probation.standing.is_ready())
+    /// Whether it has asked for the Lease, for a trial or as a shard.
+    fn awaits_its_release(&self) -> bool {
+        (self.mandate.is_some()
+            || self.probation.as_ref().is_some_and(|probation| !probation.standing.is_ready()))
             && self.view.seen.record().and_then(Record::next_in_line) == Some(&self.settings.identity)
     }
 

@@ -111,7 +111,10 @@ impl Steward {
             }
             return;
         };
-        if self.ours.replace(record.clone()).is_none() && *before != Seen::Nothing {
+        // The Lease can have been reunited, led and divided again since we last saw it.
+        let origin = |record: &Record| (record.transitions(), record.spec.acquired.clone());
+        let is_new = self.ours.replace(record.clone()).is_none_or(|ours| origin(&ours) != origin(record));
+        if is_new && *before != Seen::Nothing {
             self.open_from = now + TIME_TO_JOIN;
         }
         let own = attempts.into_iter().find(|(stamp, _)| record.spec.renewed.as_ref() == Some(stamp));
@@ -200,7 +203,9 @@ impl Machine {
             Course::Closing(_) if steward.ours.is_some() && steward.news.has_terms => {
                 Some((Reason::LayoutChange, is_due().then_some(Intent::Beat)))
             }
-            Course::Vacated(reason) if !step.reached(steward.covered_until) => {
+            Course::Vacated(reason)
+                if (sweeps || steward.news.has_terms) && !step.reached(steward.covered_until) =>
+            {
                 Some((reason, Some(Intent::Beat)))
             }
             Course::Elsewhere if stands && division.is_some() && !steward.roll.alive().any(|it| it.ready) => {

@@ -53,7 +53,7 @@ enum Pressure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Win {
     pub token: Version,
-    pub valid_until: Instant,
+    pub sent: Instant,
     /// Where the gap begins.
     pub free_since: Instant,
 }

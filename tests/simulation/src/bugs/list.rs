@@ -16,6 +16,31 @@ const fn behind(limit: Limit, bug: Bug) -> Bug {
 }
 
 pub const BUGS: &[Bug] = &[
+    // Shards: the change of the layout.
+    also_in_model(bug("no-read-after-acquisition", "machine/observe.rs", "mandate.confirmed != Some(token)", "false")),
+    also_in_model(bug("old-read-confirms", "shards/mod.rs", "(token, last_request)", "(token, RequestId(last_request.0.saturating_sub(1)))")),
+    also_in_model(bug("reunion-without-sweep", "machine/steward.rs", "steward.news.swept_since == Some(since)", "!steward.news.has_terms")),
+    also_in_model(bug("release-before-closing-counts", "machine/mandate.rs", "record.version > Some(closing)", "true")),
+    also_in_model(bug("sweep-waits-for-no-holder", "machine/mandate.rs", "step.reached(free_at)", "true")),
+    bug("sweep-forgets-vanished-term", "machine/mandate.rs", "now >= self.holds.accounted_for_at()", "true"),
+    bug("token-from-earlier-division", "machine/mandate.rs", "sent < from", "false"),
+    bug("dividing-without-rights", "shards/mod.rs", "self.is_ready && is_able", "self.is_ready"),
+    bug("bystander-writes-division-back", "machine/steward.rs", "(sweeps || steward.news.has_terms)", "true"),
+    bug("leaver-does-not-close", "machine/steward.rs", "is_alone && sweeps", "false"),
+    bug("dead-division-is-not-closed", "machine/steward.rs", "!steward.roll.alive().any(|it| it.ready)", "false"),
+    bug("shards-work-on-when-taken", "machine/mandate.rs", "self.end_term(step, Reason::LeaseTaken)", "self.end_term(step, Reason::LayoutChange)"),
+    // Shards: cover.
+    also_in_model(bug("renewal-without-cover", "machine/plan.rs", "self.mandate.is_none_or(|mandate| mandate.covers(step))", "true")),
+    also_in_model(bug("cover-too-long", "machine/steward.rs", "DURATIONS - 1", "DURATIONS")),
+    bug("cover-without-a-read", "machine/steward.rs", "others.map(|(sent, ..)| *sent)", "Some(now)"),
+    bug("division-is-shortened", "machine/steward.rs", "continued.and_then(|it| it.spec.duration_seconds)", "None"),
+    bug("no-cover-from-others", "machine/steward.rs", "record.version > Some(*version)", "false"),
+    // Shards: the balance.
+    bug("only-the-heir-takes-a-shard", "machine/plan.rs", "self.standing_since.map_or(free_at, |since| since.max(free_at))", "step.now"),
+    bug("rebalancing-in-a-rollout", "shards/balance.rs", "revision(pair[0]) != revision(pair[1])", "false"),
+    bug("oldest-member-preferred", "shards/balance.rs", "Reverse(*member)", "Reverse(usize::MAX - *member)"),
+    bug("earliest-shard-is-asked-for", "shards/balance.rs", "shards.into_iter().nth_back(given[from])", "shards.into_iter().nth(given[from])"),
+    bug("polling-asker-misses-its-turn", "machine/mandate.rs", "!self.watch.is_open()", "false"),
     // Jobs during a drain.
     bug("latecomers-admit-latecomers", "admission.rs", "self.work != 0", "self.work + self.latecomers != 0"),
     bug("slow-latecomer", "admission.rs", "*expected <= LONGEST_LATECOMER", "true"),
@@ -163,7 +188,7 @@ pub const BUGS: &[Bug] = &[
     bug("attempt-is-not-recorded", "machine/trial.rs", "known.enter(name, RevisionState::Tried(attempt))", "_ = attempt"),
     bug("death-on-trial-goes-unreported", "machine/trial.rs", "(&attempt.holder, Some(attempt.term)) != (me, term)", "attempt.holder == *me && Some(attempt.term) != term"),
     bug("old-pod-stays-aside", "machine/trial.rs", "self.candidacy.on_other_leader()", ""),
-    bug("polls-too-slowly-for-its-trial", "machine/plan.rs", "self.awaits_its_trial()", "false"),
+    bug("polls-too-slowly-for-its-trial", "machine/plan.rs", "self.awaits_its_release()", "false"),
     bug("job-yields-to-a-trial", "machine/observe.rs", "self.settings.once", "false"),
     bug("newest-job-first", "machine/succession.rs", "waited.as_secs_f64() + 1.0", "1.0 / (waited.as_secs_f64() + 1.0)"),
     bug("hint-beside-slow-writes", "machine/succession.rs", "term.is_some_and(Record::is_slow)", "false"),
