@@ -58,30 +58,30 @@ pub fn greatest_drift_permille(nodes: &[Node]) -> u64 {
     nodes.iter().map(drift).min().unwrap_or(0).saturating_sub(1)
 }
 
-struct Dice(Rng);
+pub(crate) struct Dice(pub Rng);
 
 impl Dice {
-    fn one_in(&mut self, cases: u32) -> bool {
+    pub fn one_in(&mut self, cases: u32) -> bool {
         self.0.u32(..cases) == 0
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.0.usize(..choices.len())]
     }
 
     /// As likely in one octave as in the next, so that races and long waits both come up.
-    fn span(&mut self, shortest: Duration, longest: Duration) -> Duration {
+    pub fn span(&mut self, shortest: Duration, longest: Duration) -> Duration {
         let (shortest, longest) = (shortest.as_millis() as u64, longest.as_millis() as u64);
         let top = (longest >> self.0.u32(..=(longest / shortest).ilog2())).max(shortest);
         ms(self.0.u64((top / 2).max(shortest)..=top))
     }
 
     /// Either anything up to two leases, or close to one.
-    fn lasting(&mut self, lease: Duration) -> Duration {
+    pub fn lasting(&mut self, lease: Duration) -> Duration {
         if self.one_in(2) { self.span(ms(100), lease * 2) } else { lease * self.0.u32(50..130) / 100 }
     }
 
-    fn timings(&mut self) -> Timings {
+    pub fn timings(&mut self) -> Timings {
         let default = (15_000, 10_000, 2000);
         let (lease, deadline, retry) = self.pick(&[
             default,
@@ -102,7 +102,7 @@ impl Dice {
         }
     }
 
-    fn node(&mut self, id: u8, kind: Kind, timings: Timings, opted_in: bool) -> Node {
+    pub fn node(&mut self, id: u8, kind: Kind, timings: Timings, opted_in: bool) -> Node {
         let ours = kind == Kind::Ours;
         let drain = self.span(ms(1), if ours { secs(30) } else { secs(4) });
         let work = Work {
@@ -233,7 +233,7 @@ impl Dice {
         script
     }
 
-    fn incident(&mut self, lease: Duration) -> Incident {
+    pub fn incident(&mut self, lease: Duration) -> Incident {
         let span = self.lasting(lease);
         match self.0.u32(..23) {
             0..5 => Incident::Sigterm,
@@ -253,7 +253,7 @@ impl Dice {
         }
     }
 
-    fn weather(&mut self, lease: Duration) -> Weather {
+    pub fn weather(&mut self, lease: Duration) -> Weather {
         let delay = self.lasting(lease);
         let fate = match self.0.u32(..13) {
             0..3 => Fate::Lost,

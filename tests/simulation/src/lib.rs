@@ -10,6 +10,7 @@ pub mod fact;
 pub mod generate;
 pub mod model;
 pub mod scenario;
+pub mod shards;
 pub mod shrink;
 pub mod transcript;
 pub mod world;

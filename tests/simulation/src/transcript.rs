@@ -175,7 +175,7 @@ fn versioned(record: &Record) -> String {
     format!("v{}: {}", record.version.unwrap_or_default().0, describe(record))
 }
 
-fn describe(record: &Record) -> String {
+pub(crate) fn describe(record: &Record) -> String {
     let mut text =
         record.holder().map_or("no holder".into(), |holder| format!("held by {}", holder.as_str()));
     _ = match (&record.mark, record.current_mark()) {

@@ -54,6 +54,11 @@ pub enum Rule {
     TrialsAreRare,
     /// After the healing, each pod becomes ready, or its revision has failed a trial.
     RolloutEnds,
+    /// A shard's work is gone three forced stops after the last renewal of its division.
+    WorkIsCovered,
+    OnlyTheAbleDivide,
+    ExitsInTime,
+    EvenShares,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

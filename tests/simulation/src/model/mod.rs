@@ -1,12 +1,18 @@
 //! An exhaustive check of the machine within stated bounds: every order of messages, and every
 //! placing of a few faults.
 
+mod layouts;
 mod state;
 
-use std::{fmt::Write, time::Duration};
+use std::{
+    fmt::{Debug, Write},
+    hash::Hash,
+    time::Duration,
+};
 
 use stateright::{Checker, HasDiscoveries, Model, Property};
 
+pub use self::layouts::Change;
 use self::state::{Event, Move, State};
 use kube_handover_proto::{TIME_TO_RELEASE, Timings};
 
@@ -82,7 +88,14 @@ impl Model for Bounds {
 }
 
 /// Explores every state within `bounds`. Gives their number, or the moves that break a property.
-pub fn check(bounds: Bounds) -> Result<usize, String> {
+pub fn check<M>(bounds: M) -> Result<usize, String>
+where
+    M: Model<State: Clone + Hash + PartialEq + Send + Sync, Action: Clone + Debug + PartialEq>
+        + Copy
+        + Send
+        + Sync
+        + 'static,
+{
     let checker = bounds.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
     let mut faults = String::new();
     for property in bounds.properties() {

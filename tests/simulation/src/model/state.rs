@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The second candidate's clock is nearly as fast as the promise allows: 3 s of lease to 2 s of work.
-fn clock(id: NodeId) -> Clock {
+pub(super) fn clock(id: NodeId) -> Clock {
     Clock::of(&Node { fast_permille: if id == 1 { 490 } else { 0 }, ..Node::ours(Duration::ZERO) })
 }
 

@@ -27,16 +27,21 @@ pub enum Event {
 }
 
 /// Events by time, and at one time in the order of their coming.
-#[derive(Default)]
-pub struct Agenda(VecDeque<(Duration, Event)>);
+pub struct Agenda<E = Event>(VecDeque<(Duration, E)>);
 
-impl Agenda {
-    pub fn add(&mut self, at: Duration, event: Event) {
+impl<E> Default for Agenda<E> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<E> Agenda<E> {
+    pub fn add(&mut self, at: Duration, event: E) {
         let index = self.0.partition_point(|(time, _)| *time <= at);
         self.0.insert(index, (at, event));
     }
 
-    pub fn cancel(&mut self, is_void: impl Fn(&Event) -> bool) {
+    pub fn cancel(&mut self, is_void: impl Fn(&E) -> bool) {
         self.0.retain(|(_, event)| !is_void(event));
     }
 
@@ -44,7 +49,7 @@ impl Agenda {
         self.0.front().map(|(at, _)| *at)
     }
 
-    pub fn pop(&mut self) -> Option<Event> {
+    pub fn pop(&mut self) -> Option<E> {
         self.0.pop_front().map(|(_, event)| event)
     }
 }

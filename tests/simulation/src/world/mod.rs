@@ -1,12 +1,12 @@
 //! Plays a scenario: an API server, a network, and processes that drive their electors.
 
-mod agenda;
-mod client_go;
+pub(crate) mod agenda;
+pub(crate) mod client_go;
 mod clock;
 mod kernel;
-mod network;
+pub(crate) mod network;
 pub mod outsider;
-mod process;
+pub(crate) mod process;
 mod server;
 
 use std::time::Duration;

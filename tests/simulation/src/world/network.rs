@@ -40,53 +40,71 @@ impl World<'_> {
 
     pub(super) fn send(&mut self, pid: Pid, id: RequestId, request: Request) {
         let verb = request.verb();
-        let traffic = match verb {
-            Verb::Get => Traffic::Reads,
-            Verb::Create | Verb::Update => Traffic::Writes,
-            Verb::Watch => Traffic::Watches,
-        };
         let forbidden = verb == Verb::Watch && !self.node(pid).may_watch;
         let fate = match forbidden {
             true => Some(Fate::Refused(Reason::Forbidden)),
-            false => self.fate(pid, id, traffic, id.0),
+            false => self.fate(pid, id, traffic(verb), id.0),
         };
         let sender = Sender { pid, id, sent: self.now() };
         let arrival = self.now() + self.latency(pid, id.0);
-        let prompt = Some(Duration::ZERO);
-        let (delay, reply_delay, failure) = match fate {
-            None => (prompt, prompt, None),
-            Some(Fate::Lost) => (None, None, None),
-            Some(Fate::ReplyLost) => (prompt, None, None),
-            Some(Fate::Late(delay)) => (Some(delay), prompt, None),
-            Some(Fate::Queued(delay)) => {
-                let reports = (1..).map(|count| REPORT_EVERY * count).take_while(|waited| *waited < delay);
-                for waited in reports.chain([delay]) {
-                    self.agenda.add(sender.sent + waited, Event::Tell(pid, Input::HeldBack(id), None));
-                }
-                (Some(delay), prompt, None)
+        if let Some(Fate::Queued(delay)) = fate {
+            let reports = (1..).map(|count| REPORT_EVERY * count).take_while(|waited| *waited < delay);
+            for waited in reports.chain([delay]) {
+                self.agenda.add(sender.sent + waited, Event::Tell(pid, Input::HeldBack(id), None));
             }
-            Some(Fate::ReplyLate(delay)) => (prompt, Some(delay), None),
-            Some(Fate::Refused(reason)) => (None, None, Some(Failure::new(reason, "refused"))),
-            Some(Fate::Conflict) if verb != Verb::Watch => {
-                return self.agenda.add(arrival, Event::Tell(pid, Input::Reply(id, Reply::Conflict), None));
-            }
-            Some(Fate::Conflict) => (None, None, Some(Failure::new(Reason::Rejected, "409"))),
-            Some(Fate::Throttled(pause)) => (
-                None,
-                None,
-                Some(Failure { retry_after: Some(pause), ..Failure::new(Reason::Throttled, "429") }),
-            ),
-            Some(Fate::BadGateway(delay)) => (Some(delay), None, Some(Failure::new(Reason::ApiError, "502"))),
-        };
+        }
+        let Passage { delay, reply_delay, refusal } = Passage::of(id, verb, fate);
         if let Some(delay) = delay {
             self.agenda.add(arrival + delay, Event::Arrive(sender, request, reply_delay));
         }
-        if let Some(failure) = failure {
-            let input = match verb {
-                Verb::Watch => Input::Watch(id, WatchEvent::Failed(failure)),
-                _ => Input::Reply(id, Reply::Failed(failure)),
-            };
+        if let Some(input) = refusal {
             self.agenda.add(arrival, Event::Tell(pid, input, None));
         }
+    }
+}
+
+/// How much longer than usual a request and its reply take, if they arrive, and what its sender is told at once.
+pub struct Passage {
+    pub delay: Option<Duration>,
+    pub reply_delay: Option<Duration>,
+    pub refusal: Option<Input>,
+}
+
+impl Passage {
+    pub fn of(id: RequestId, verb: Verb, fate: Option<Fate>) -> Self {
+        let prompt = Some(Duration::ZERO);
+        let failed = |failure| match verb {
+            Verb::Watch => Some(Input::Watch(id, WatchEvent::Failed(failure))),
+            _ => Some(Input::Reply(id, Reply::Failed(failure))),
+        };
+        let (delay, reply_delay, refusal) = match fate {
+            None => (prompt, prompt, None),
+            Some(Fate::Lost) => (None, None, None),
+            Some(Fate::ReplyLost) => (prompt, None, None),
+            Some(Fate::Late(delay) | Fate::Queued(delay)) => (Some(delay), prompt, None),
+            Some(Fate::ReplyLate(delay)) => (prompt, Some(delay), None),
+            Some(Fate::Refused(reason)) => (None, None, failed(Failure::new(reason, "refused"))),
+            Some(Fate::Conflict) if verb != Verb::Watch => {
+                (None, None, Some(Input::Reply(id, Reply::Conflict)))
+            }
+            Some(Fate::Conflict) => (None, None, failed(Failure::new(Reason::Rejected, "409"))),
+            Some(Fate::Throttled(pause)) => (
+                None,
+                None,
+                failed(Failure { retry_after: Some(pause), ..Failure::new(Reason::Throttled, "429") }),
+            ),
+            Some(Fate::BadGateway(delay)) => {
+                (Some(delay), None, failed(Failure::new(Reason::ApiError, "502")))
+            }
+        };
+        Self { delay, reply_delay, refusal }
+    }
+}
+
+pub fn traffic(verb: Verb) -> Traffic {
+    match verb {
+        Verb::Get => Traffic::Reads,
+        Verb::Create | Verb::Update => Traffic::Writes,
+        Verb::Watch => Traffic::Watches,
     }
 }

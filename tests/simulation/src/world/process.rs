@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How long work takes to go once it is dropped or killed.
-const DYING: Duration = ms(5);
+pub const DYING: Duration = ms(5);
 
 enum Elector {
     Ours(Box<Machine>),

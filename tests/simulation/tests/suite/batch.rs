@@ -3,7 +3,7 @@
 use kube_handover_simulation::{
     batch,
     check::{Branch, Limit},
-    generate,
+    generate, shards,
     shrink::shrink,
     transcript::{Detail, transcript},
     world::play,
@@ -53,4 +53,17 @@ fn a_long_history_shrinks_to_its_cause() {
 #[test]
 fn a_seeded_bug_hides_behind_every_limit() {
     assert_eq!(kube_handover_simulation::bugs::untried_limits(), []);
+}
+
+#[test]
+fn no_history_of_shards_breaks_a_rule_and_every_limit_is_reached() {
+    let tally = shards::batch::run(0..2000, || {}).unwrap_or_else(|failure| panic!("\n{failure}"));
+    assert!(tally.limits.len() == shards::batch::CEILINGS.len() && tally.layout_changes > 500, "{tally}");
+}
+
+#[test]
+fn a_seed_of_shards_replays() {
+    for seed in 0..20 {
+        assert_eq!(shards::batch::replay_shrunk(seed), shards::batch::replay_shrunk(seed));
+    }
 }

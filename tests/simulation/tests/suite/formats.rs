@@ -128,6 +128,30 @@ fn the_samples_of_trials_are_read_and_written() {
     );
 }
 
+#[test]
+fn the_samples_of_a_division_are_read_and_written() {
+    let first = Member {
+        identity: "widget-0_k3x9".into(),
+        revision: Some("v1.4".into()),
+        ready: true,
+        beat: 7,
+        retry_millis: 5000,
+    };
+    let second = Member { identity: "widget-1_p7q2".into(), revision: None, ready: false, beat: 1, ..first };
+    let (layout, renewed_by) = (Layout { count: 20, key: None }, first.identity.clone());
+    let open = Division { layout, renewed_by, closing: None, members: vec![first, second] };
+    let layout = Layout { count: 20, key: Some("namespace".into()) };
+    let closing = Division { layout, closing: Some(ClosingId(4711)), members: Vec::new(), ..open.clone() };
+    for (division, holder, text) in [
+        (open, "20-shards", sample!("shards")),
+        (closing, "20-shards-by-namespace", sample!("shards-closing")),
+    ] {
+        let stored = lease(json!({ "kube-handover/shards": text }), json!({ "holderIdentity": holder }));
+        assert_eq!(Record::from_stored_json(stored).unwrap().division(), Some(&division));
+        is_stored_as(division, text);
+    }
+}
+
 /// The first write of a new candidate of this revision, on a free Lease with this annotation.
 fn revisions_after_acquiring(revision: Option<&str>, text: &str) -> Annotation<Revisions> {
     let trial = revision.map(|name| Trial {

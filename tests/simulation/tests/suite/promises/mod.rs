@@ -10,6 +10,7 @@ mod last_term;
 mod latecomers;
 mod neighbours;
 mod nomination;
+mod shards;
 mod starting;
 mod succession;
 mod trials;
