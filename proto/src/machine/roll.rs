@@ -25,11 +25,11 @@ impl Roll {
         self.0 = members.iter().map(answer).collect();
     }
 
-    /// A member may miss two beats. So it is gone before the Leases of its shards expire.
-    pub(super) fn expire(&mut self, step: &mut Step, me: &Identity) {
+    /// A member may miss two beats, and our view may `lag`. So it is gone before the Leases of its shards expire.
+    pub(super) fn expire(&mut self, step: &mut Step, me: &Identity, lag: Duration) {
         for Answer { member, heard } in self.0.iter_mut().filter(|answer| answer.member.identity != *me) {
             let silence = Duration::from_millis(member.retry_millis).saturating_mul(5) / 2;
-            heard.take_if(|heard| step.reached(*heard + silence));
+            heard.take_if(|heard| step.reached(*heard + silence + lag));
         }
     }
 

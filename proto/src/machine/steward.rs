@@ -177,7 +177,8 @@ impl Machine {
         let (course, sweeps, entry) = (self.course(), self.sweeps(), self.own_entry());
         let (me, stands) = (&self.settings.identity, self.standing_since.is_some());
         let steward = self.steward.as_mut()?;
-        steward.roll.expire(step, me);
+        let lag = if self.watch.is_open() { Duration::ZERO } else { self.settings.timings.retry_period };
+        steward.roll.expire(step, me, lag);
         let division = self.view.seen.record().and_then(Record::division);
         let mut is_due = || {
             let period = self.settings.timings.lease_duration / BEATS;
