@@ -18,7 +18,7 @@ const fn behind(limit: Limit, bug: Bug) -> Bug {
 pub const BUGS: &[Bug] = &[
     // Shards: the change of the layout.
     also_in_model(bug("no-read-after-acquisition", "machine/observe.rs", "mandate.confirmed != Some(token)", "false")),
-    also_in_model(bug("old-read-confirms", "shards/mod.rs", "(token, last_request)", "(token, RequestId(last_request.0.saturating_sub(1)))")),
+    also_in_model(bug("old-read-confirms", "shards/mod.rs", "(token, last_request)", "(token, self.whole.steward().map_or(last_request, |it| it.answered))")),
     also_in_model(bug("reunion-without-sweep", "machine/steward.rs", "steward.news.swept_since == Some(since)", "!steward.news.has_terms")),
     also_in_model(bug("release-before-closing-counts", "machine/mandate.rs", "record.version > Some(closing)", "true")),
     also_in_model(bug("sweep-waits-for-no-holder", "machine/mandate.rs", "step.reached(free_at)", "true")),
@@ -76,7 +76,7 @@ pub const BUGS: &[Bug] = &[
     bug("acquire-time-is-wall-clock", "machine/plan.rs", "self.acquire_times.next(step)", "step.wall.into()"),
     bug("token-is-transitions", "machine/observe.rs", "self.phase = Phase::Working(Term::new(step.now, valid_until))", "{
         self.phase = Phase::Working(Term::new(step.now, valid_until));
-        let token = crate::Version(record.transitions() as u64);
+        let token = crate::Version(self.view.seen.record().map_or(0, Record::transitions) as u64);
         return step.act(Action::Begin { token, valid_until, gap: Default::default() });
     }"),
     // Releasing.

@@ -1,7 +1,7 @@
 //! The change of the layout: old replicas leave one after another, and a new one waits.
 //!
 //! Messages arrive in the order of their sending, unless a fault has made one late. That can arrive after any later
-//! write that changes who holds a Lease or closes a division, or never.
+//! write that changes who holds a Lease or closes a division, after the reply to that, or never.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -25,13 +25,14 @@ use crate::{
 
 /// The replica with the new layout. Its clock is the fast one.
 const NEW: NodeId = 1;
-/// When the first old replica leaves: soon, or once a silent member counts as dead and still has cover.
-const DEPARTURES: [Duration; 2] = [ms(600), ms(3700)];
+/// When the first old replica leaves, and until when faults begin. It leaves soon, or once a silent member counts as
+/// dead and still has cover, or once a silent division has run out.
+const DEPARTURES: [(Duration, Duration); 3] =
+    [(ms(600), ms(1600)), (ms(3700), ms(4700)), (secs(9), ms(1100))];
 const BETWEEN_DEPARTURES: Duration = ms(400);
 /// Work that has lost its term stays until its process is ended.
 const DRAIN: Duration = ms(300);
-/// Faults begin up to so long after the first departure.
-const FAULTS_FOR: Duration = secs(1);
+
 /// Long enough for a division to run out after the last fault.
 const HORIZON: Duration = secs(12);
 
@@ -59,6 +60,8 @@ pub enum Move {
     Arrive(usize),
     /// The next message is late, and if it is of a watch, so is the rest of that.
     Delay,
+    /// All that the node is told about this Lease is late.
+    Stall(NodeId, Part),
     CutOff(NodeId, Leases),
     Crash(NodeId),
 }
@@ -88,14 +91,6 @@ struct Message {
     body: Body,
 }
 
-impl Message {
-    fn shares_watch_with(&self, other: &Self) -> bool {
-        let watch =
-            |it: &Self| matches!(it.body, Body::Answer(Input::Watch(..))).then_some((it.node, it.part));
-        watch(self).is_some() && watch(self) == watch(other)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Alarm {
     Start,
@@ -118,6 +113,7 @@ struct Term {
 pub struct State {
     now: Duration,
     departure: Duration,
+    faults_until: Duration,
     server: Server,
     layouts: Vec<Option<Layout>>,
     /// `None` after the exit.
@@ -127,10 +123,13 @@ pub struct State {
     late: Vec<Message>,
     watches: Vec<(NodeId, Part, RequestId)>,
     cut_off: Vec<(NodeId, Leases)>,
+    stalled: Vec<(NodeId, Part)>,
     terms: Vec<Term>,
     faults_left: u8,
-    /// The last step has changed a holder, or closed a division.
+    /// The last step has changed a holder or closed a division, or has told the author so.
     is_turning_point: bool,
+    /// The authors that have yet to be told.
+    turning: Vec<(NodeId, Part)>,
     events: Vec<Event>,
 }
 
@@ -176,8 +175,8 @@ impl Model for Change {
 }
 
 impl State {
-    fn new(change: &Change, departure: Duration) -> Self {
-        let mut state = Self { departure, faults_left: change.faults, ..Self::default() };
+    fn new(change: &Change, (departure, faults_until): (Duration, Duration)) -> Self {
+        let mut state = Self { departure, faults_until, faults_left: change.faults, ..Self::default() };
         let mut leaves = departure;
         for node in 0..=change.old {
             let count = if node == NEW { change.to } else { change.from };
@@ -185,7 +184,7 @@ impl State {
             let settings = MachineSettings::new(Name { node, life: 1 }.identity(), TIMINGS, node as u64);
             state.electors.push(Some(Arc::new(Ours::new(settings, layout.clone()))));
             state.layouts.push(layout);
-            state.alarms.push((ms(50) * node as u32, node, Alarm::Start));
+            state.alarms.push((ms(100) * node as u32, node, Alarm::Start));
             if node != NEW {
                 state.alarms.push((leaves, node, Alarm::Sigterm));
                 leaves += BETWEEN_DEPARTURES;
@@ -212,19 +211,31 @@ impl State {
         is_done || self.now > self.departure + HORIZON || (self.messages.is_empty() && self.alarms.is_empty())
     }
 
+    fn is_stalled(&self, message: &Message) -> bool {
+        matches!(message.body, Body::Answer(_)) && self.stalled.contains(&(message.node, message.part))
+    }
+
+    /// Whether the two keep their order.
+    fn holds_up(&self, first: &Message, second: &Message) -> bool {
+        let is_queued =
+            |it: &Message| matches!(it.body, Body::Answer(Input::Watch(..))) || self.is_stalled(it);
+        (first.node, first.part) == (second.node, second.part) && is_queued(first) && is_queued(second)
+    }
+
     /// What can happen instead of the next step.
     fn choices(&self) -> Vec<Move> {
         let is_first =
-            |index: &usize| !self.late[..*index].iter().any(|it| it.shares_watch_with(&self.late[*index]));
+            |index: &usize| !self.late[..*index].iter().any(|it| self.holds_up(it, &self.late[*index]));
         let late = (0..self.late.len()).filter(|_| self.is_turning_point).filter(is_first);
         let mut moves = Vec::from_iter(late.map(Move::Arrive));
         if let Some(&Message { node, part, ref body }) = self.messages.front()
             && self.faults_left > 0
-            && self.now <= self.departure + FAULTS_FOR
+            && self.now <= self.faults_until
         {
             moves.push(Move::Delay);
             if matches!(body, Body::Request(..)) {
                 moves.extend([
+                    Move::Stall(node, part),
                     Move::CutOff(node, Leases::Only(part)),
                     Move::CutOff(node, Leases::All),
                     Move::Crash(node),
@@ -240,10 +251,14 @@ impl State {
             Move::GoOn => self.step(),
             Move::Arrive(index) => {
                 let first = self.late.remove(index);
-                let rest = Vec::from_iter(self.late.extract_if(.., |it| it.shares_watch_with(&first)));
+                let (rest, late): (Vec<_>, _) =
+                    std::mem::take(&mut self.late).into_iter().partition(|it| self.holds_up(&first, it));
+                self.late = late;
+                self.stalled.retain(|stalled| *stalled != (first.node, first.part));
                 [first].into_iter().chain(rest).for_each(|message| self.arrive(message));
             }
             Move::Delay => self.late.extend(self.messages.pop_front()),
+            Move::Stall(node, part) => self.stalled.push((node, part)),
             Move::CutOff(node, leases) => self.cut_off.push((node, leases)),
             Move::Crash(node) => self.exit(node),
         }
@@ -256,7 +271,8 @@ impl State {
     fn step(&mut self) {
         self.is_turning_point = false;
         if let Some(message) = self.messages.pop_front() {
-            let is_held_up = self.late.iter().any(|late| late.shares_watch_with(&message));
+            let is_held_up =
+                self.is_stalled(&message) || self.late.iter().any(|late| self.holds_up(late, &message));
             return if is_held_up { self.late.push(message) } else { self.arrive(message) };
         }
         let Some(next @ (at, node, alarm)) = self.alarms.iter().min().copied() else { return };
@@ -281,7 +297,11 @@ impl State {
         let mut answers = Vec::new();
         match body {
             _ if self.cut_off.iter().any(|(cut, leases)| *cut == node && leases.contain(part)) => {}
-            Body::Answer(input) => self.tell(node, Some(part), input),
+            Body::Answer(input) => {
+                self.is_turning_point |=
+                    self.turning.extract_if(.., |author| *author == (node, part)).count() > 0;
+                self.tell(node, Some(part), input)
+            }
             Body::Request(id, Request::Watch) => {
                 self.watches.push((node, part, id));
                 let events = [WatchEvent::Opened].into_iter().chain(self.server.current(part));
@@ -314,6 +334,7 @@ impl State {
         let (was, is) = (before.holder(), after.holder());
         let is_for_another = before.version.is_some() && was != Some(&Name { node, life: 1 }.identity());
         self.is_turning_point = was != is || is.is_none() || closing(before) != closing(after);
+        self.turning.extend(self.is_turning_point.then_some((node, part)));
         self.show(Event::Closing, closing(after).is_some());
         self.show(Event::Sweep, part != Part::Whole && is.is_none() && is_for_another);
         self.show(Event::Reunion, closing(before).is_some() && is.is_none());

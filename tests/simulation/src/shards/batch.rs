@@ -13,13 +13,13 @@ use crate::{check::Limit, scenario::Node};
 
 /// How many of 10,000 random histories may need each limit: about half as many again as do.
 pub const CEILINGS: [(Limit, u64); 7] = [
-    (Limit::Frozen, 1000),
-    (Limit::ClientGoStopsLate, 1000),
-    (Limit::ClientGoCleared, 1000),
-    (Limit::VacatedAndTakenByClientGo, 1000),
-    (Limit::VacatedUnseen, 1000),
-    (Limit::ForcedRelease, 1000),
-    (Limit::Usurped, 1000),
+    (Limit::Frozen, 150),
+    (Limit::ClientGoStopsLate, 110),
+    (Limit::ClientGoCleared, 60),
+    (Limit::VacatedAndTakenByClientGo, 15),
+    (Limit::VacatedUnseen, 70),
+    (Limit::ForcedRelease, 160),
+    (Limit::Usurped, 30),
 ];
 
 #[derive(Debug, Default)]

@@ -18,6 +18,7 @@ struct Claim {
     version: Version,
     /// It comes by way of `NAME`, and not from the election of the same shard alone.
     through_whole: bool,
+    is_term: bool,
 }
 
 /// How long an excused overlap may last is judged with the deadlines.
@@ -34,12 +35,15 @@ pub fn check(history: &History) -> Result<BTreeSet<Limit>, Violation> {
             .map(|later| {
                 let through_whole = history.layout(later) != history.layout(term);
                 let rule = if history.end(later) <= term.began { Rule::TokensGrow } else { Rule::OneWorker };
-                (rule, Claim { at: later.began, version: later.token, through_whole })
+                (rule, Claim { at: later.began, version: later.token, through_whole, is_term: true })
             });
         let releases =
             releases.iter().filter(|it| it.part == term.part || it.part == Part::Whole).map(|release| {
                 let through_whole = release.part == Part::Whole;
-                (Rule::ReleaseFollowsWork, Claim { at: release.at, version: release.version, through_whole })
+                (
+                    Rule::ReleaseFollowsWork,
+                    Claim { at: release.at, version: release.version, through_whole, is_term: false },
+                )
             });
         for (rule, claim) in terms.chain(releases).filter(|(_, it)| it.version >= term.token && it.at < end) {
             limits.insert(excuse(history, term, claim).ok_or_else(|| {
@@ -99,13 +103,19 @@ fn edit(history: &History, term: &Term, claim: Claim, part: Part, holder: &Ident
             {
                 return Some(Limit::VacatedAndTakenByClientGo);
             }
-            (Author::Process { .. }, Some(edit)) if erases(edit) && !had_seen(history, write, &holding) => {
-                return Some(Limit::VacatedUnseen);
-            }
             _ => {}
         }
     }
-    None
+    let decides = |write: &&Write| match part {
+        Part::Shard(_) if claim.through_whole => write.part == Part::Whole && write.holder().is_none(),
+        _ if claim.is_term => write.version == claim.version,
+        _ => write.part == part,
+    };
+    let since = holding.last()?.version;
+    let mut later =
+        history.writes.iter().filter(|write| since < write.version && write.version <= claim.version);
+    let is_unseen = later.any(|write| decides(&write) && !had_seen(history, write, &holding));
+    (vacated.is_some_and(erases) && is_unseen).then_some(Limit::VacatedUnseen)
 }
 
 /// Whether nothing is left of the holder's mark.

@@ -248,7 +248,17 @@ fn an_acquisition_from_before_a_reunion_begins_no_term_in_the_next_division() {
     let mut scenario = acquired_behind_a_closing(Weather::cut_off(secs(16)));
     scenario.replicas[C].retires = Some(ms(24_600));
     scenario.replicas.push(sharded(1, secs(25)));
-    expect(&scenario, |history| history.terms.iter().any(|term| node(history, term) == C));
+    let on_shards = |hits, fate| Act::Network(Some(B), Leases::Shards, Weather::all(hits, fate, ms(200)));
+    // Here `b` learns of its acquisition only after it has seen the new division.
+    let told_late = scenario
+        .clone()
+        .at(ms(23_900), on_shards(Traffic::Watches, Fate::Late(ms(150))))
+        .at(ms(24_100), on_shards(Traffic::All, Fate::ReplyLate(secs(4))));
+    for scenario in
+        [scenario, told_late.at(ms(24_300), Act::Network(Some(B), Leases::Shards, Weather::cut_off(secs(4))))]
+    {
+        expect(&scenario, |history| history.terms.iter().any(|term| node(history, term) == C));
+    }
 }
 
 #[test]
@@ -262,6 +272,32 @@ fn a_read_that_was_sent_before_an_acquisition_does_not_confirm_it() {
         }
         expect(&scenario, |history| history.terms.iter().all(|term| node(history, term) != B));
     }
+}
+
+#[test]
+fn a_release_from_before_the_closing_is_no_sweep() {
+    let mut old = retiring(secs(5), sharded(1, secs(0)));
+    old.node.work = Work::draining(secs(3));
+    // `b` last sees the shard as it was created.
+    let cut_off = Act::Network(Some(B), Leases::Shards, Weather::cut_off(secs(20)));
+    let scenario = Scenario::calm([old, sharded(2, ms(50))]).at(ms(100), cut_off);
+    expect(&scenario, |history| {
+        history.writes_to(Part::Whole).all(|write| write.holder().is_some() || write.at > secs(8))
+    });
+}
+
+#[test]
+fn a_sweeper_waits_for_a_holder_whose_lease_it_saw_deleted() {
+    let mut old = retiring(secs(11), sharded(1, secs(0)));
+    old.node.work = Work::STUCK;
+    // `c` knows nothing of `a`, and creates the shard anew after the closing.
+    let scenario = Scenario::calm([old, sharded(2, secs(1)), sharded(2, secs(12))])
+        .at(secs(10), Act::Network(Some(A), Leases::Shards, Weather::cut_off(secs(20))))
+        .at(secs(10), Act::Network(Some(C), Leases::Only(Part::Whole), Weather::cut_off(secs(20))))
+        .at(ms(10_500), Act::Outsider(Part::Shard(ShardIndex(0)), Edit::Delete));
+    let history = play(&scenario);
+    let waits = history.terms[1].began > history.end(&history.terms[0]);
+    assert!(judge(&scenario, &history).is_ok() && waits, "\n{}", story(&scenario, &history));
 }
 
 #[test]
