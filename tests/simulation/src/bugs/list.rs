@@ -23,7 +23,7 @@ pub const BUGS: &[Bug] = &[
     also_in_model(bug("release-before-closing-counts", "machine/mandate.rs", "record.version > Some(closing)", "true")),
     also_in_model(bug("sweep-waits-for-no-holder", "machine/mandate.rs", "step.reached(free_at)", "true")),
     bug("sweep-forgets-vanished-term", "machine/mandate.rs", "now >= self.holds.accounted_for_at()", "true"),
-    bug("token-from-earlier-division", "machine/mandate.rs", "sent < from", "false"),
+    bug("token-from-earlier-division", "machine/steward.rs", "origin(&ours) != origin(record)", "false"),
     bug("dividing-without-rights", "shards/mod.rs", "self.is_ready && is_able", "self.is_ready"),
     bug("bystander-writes-division-back", "machine/steward.rs", "(sweeps || steward.news.has_terms)", "true"),
     bug("leaver-does-not-close", "machine/steward.rs", "is_alone && sweeps", "false"),
