@@ -31,8 +31,8 @@ pub fn check(history: &History) -> Verdict {
         }
         ends_by(expiry(history, term, end), Rule::WorkStopsInTime)?;
         let Some(layout) = history.layout(term) else { continue };
-        let renewals = history.writes_to(Part::Whole).filter(|it| it.at <= end && is_renewal(it, layout));
-        let renewed = renewals.last().map_or(Duration::ZERO, |write| write.at);
+        let renewal = history.writes_to(Part::Whole).rfind(|it| it.at <= end && is_renewal(it, layout));
+        let renewed = renewal.map_or(Duration::ZERO, |write| write.at);
         ends_by(life.clock.after(renewed, forced_stop(life) * 3), Rule::WorkIsCovered)?;
         if let Some(seen) = saw_division_taken(history, term, layout) {
             ends_by(life.clock.after(seen, AFTER_SEEING), Rule::OverlapEndsInTime)?;
