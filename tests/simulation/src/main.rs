@@ -79,7 +79,7 @@ fn all_hold(states: usize, bounds: &dyn Debug) -> String {
 fn run<T: Display>(
     first_seed: u64,
     histories: u64,
-    batch: fn(Range<u64>, &dyn Fn()) -> Result<T, String>,
+    batch: impl FnOnce(Range<u64>, &dyn Fn()) -> Result<T, String>,
 ) -> Result<String, String> {
     let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} histories, {eta} left");
     let bar = ProgressBar::new(histories).with_style(style.map_err(|error| error.to_string())?);
