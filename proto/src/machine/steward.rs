@@ -111,7 +111,10 @@ impl Steward {
             }
             return;
         };
-        if self.ours.replace(record.clone()).is_none() && *before != Seen::Nothing {
+        // The Lease can have been reunited, led and divided again since we last saw it.
+        let origin = |record: &Record| (record.transitions(), record.spec.acquired.clone());
+        let is_new = self.ours.replace(record.clone()).is_none_or(|ours| origin(&ours) != origin(record));
+        if is_new && *before != Seen::Nothing {
             self.open_from = now + TIME_TO_JOIN;
         }
         let own = attempts.into_iter().find(|(stamp, _)| record.spec.renewed.as_ref() == Some(stamp));
@@ -174,7 +177,8 @@ impl Machine {
         let (course, sweeps, entry) = (self.course(), self.sweeps(), self.own_entry());
         let (me, stands) = (&self.settings.identity, self.standing_since.is_some());
         let steward = self.steward.as_mut()?;
-        steward.roll.expire(step, me);
+        let lag = if self.watch.is_open() { Duration::ZERO } else { self.settings.timings.retry_period };
+        steward.roll.expire(step, me, lag);
         let division = self.view.seen.record().and_then(Record::division);
         let mut is_due = || {
             let period = self.settings.timings.lease_duration / BEATS;
@@ -200,7 +204,9 @@ impl Machine {
             Course::Closing(_) if steward.ours.is_some() && steward.news.has_terms => {
                 Some((Reason::LayoutChange, is_due().then_some(Intent::Beat)))
             }
-            Course::Vacated(reason) if !step.reached(steward.covered_until) => {
+            Course::Vacated(reason)
+                if (sweeps || steward.news.has_terms) && !step.reached(steward.covered_until) =>
+            {
                 Some((reason, Some(Intent::Beat)))
             }
             Course::Elsewhere if stands && division.is_some() && !steward.roll.alive().any(|it| it.ready) => {
