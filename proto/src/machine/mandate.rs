@@ -1,6 +1,8 @@
 //! The Lease of one shard. It is an ordinary election, held back by what the replica knows of the Lease `NAME`.
 
-use super::{Machine, ability::Ability, plan::Intent, step::Step, steward::Course, view::Seen};
+use super::{
+    Machine, ability::Ability, plan::Intent, step::Step, steward::Course, succession::invites, view::Seen,
+};
 use crate::{
     Annotation, Identity, Instant, Invitation, Reason, Record, StepDown, Successor, Tenure, Version,
     shards::Wish,
@@ -64,8 +66,14 @@ impl Machine {
                 return Some(Intent::Vacate);
             }
         }
-        let asks = mandate.wish == Wish::Ask && self.standing_since.is_some();
-        if owes_proof { Some(Intent::Rehearse) } else { asks.then_some(Intent::AskForShard) }
+        let is_invited =
+            self.view.seen.record().is_some_and(|record| invites(record, &self.settings.identity));
+        match self.standing_since {
+            _ if owes_proof => Some(Intent::Rehearse),
+            Some(_) if is_invited => Some(Intent::Offer),
+            Some(_) if mandate.wish == Wish::Ask => Some(Intent::AskForShard),
+            _ => None,
+        }
     }
 
     /// Whether the Lease has been without a term at a later version than `closing`. Whoever acquires it after that

@@ -106,7 +106,7 @@ impl Succession {
     }
 }
 
-fn invites(record: &Record, me: &Identity) -> bool {
+pub(super) fn invites(record: &Record, me: &Identity) -> bool {
     record
         .next_entry()
         .is_some_and(|entry| entry.invitation == Some(Invitation::Open) && me.goes_by(&entry.candidate))

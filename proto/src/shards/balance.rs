@@ -6,7 +6,7 @@
 use std::{cmp::Reverse, time::Duration};
 
 use super::ShardIndex;
-use crate::{Identity, Instant, Member, Record, Timestamp, template_hash};
+use crate::{Identity, Instant, Member, Record, Tenure, Timestamp, template_hash};
 
 /// For so long after the last change of the members, a newcomer waits for a leaver's shards.
 const QUIET: Duration = Duration::from_secs(10);
@@ -56,9 +56,10 @@ impl Balance {
     ) -> Vec<Wish> {
         let ready = Vec::from_iter(members.iter().copied().filter(|member| member.ready));
         let owners = Vec::from_iter(leases.iter().map(|lease| owner(*lease, members, &ready)));
-        if !self.ready.iter().eq(ready.iter().map(|member| &member.identity))
-            || owners.contains(&Owner::Nobody)
-        {
+        // A shard that fails wherever it goes is without an owner most of the time.
+        let is_moving =
+            owners.iter().zip(leases).any(|(owner, lease)| *owner == Owner::Nobody && !has_failed(*lease));
+        if is_moving || !self.ready.iter().eq(ready.iter().map(|member| &member.identity)) {
             self.ready = ready.iter().map(|member| member.identity.clone()).collect();
             self.quiet_since = now;
         }
@@ -92,6 +93,10 @@ fn owner<'a>(lease: Option<&'a Record>, members: &[&Member], ready: &[&Member]) 
         Some(None) => Owner::Unready,
         None => Owner::Nobody,
     }
+}
+
+fn has_failed(lease: Option<&Record>) -> bool {
+    matches!(lease.map(Record::tenure), Some(Tenure::Released(Some(mark))) if mark.ending.is_some() && !mark.ended_well)
 }
 
 fn revision(member: &Member) -> (Option<&str>, Option<&str>) {

@@ -195,8 +195,11 @@ impl ShardSet {
             read_after: self.shards.iter().filter_map(|shard| Some(shard.won?.1)).max(),
         };
         let is_able = machines().take(self.own_count().into()).all(|machine| machine.summary().can_elect);
+        // A revision whose work fails everywhere has to give `NAME` back, as one leader would.
+        let is_failing =
+            machines().take(self.own_count().into()).all(|it| it.summary().reason == Reason::BackingOff);
         let departed = machines().filter_map(|machine| machine.departed(now.instant));
-        let is_news = self.whole.inform(self.is_ready && is_able, news, departed);
+        let is_news = self.whole.inform(self.is_ready && is_able && !is_failing, news, departed);
         if is_news {
             self.turn(now, Part::Whole, Input::Tick, turns);
         }
@@ -211,8 +214,9 @@ impl ShardSet {
         let members = Vec::from_iter(steward.roll.alive().filter(|_| matches!(course, Course::Open(_))));
         let leases = Vec::from_iter(own().map(|summary| summary.record));
         let wishes = self.balance.plan(now.instant, &self.whole.settings().identity, &members, &leases);
-        // A replica whose work keeps failing must not keep taking shards from those where it works.
-        let is_failing = own().any(|summary| summary.reason == Reason::BackingOff);
+        // A replica whose work fails where another's does not must not keep taking shards.
+        let is_held = |record: &Record| record.holder().is_some();
+        let is_failing = own().any(|it| it.reason == Reason::BackingOff && it.record.is_some_and(is_held));
 
         let mut is_news = false;
         for (Shard { machine, won }, index) in self.shards.iter_mut().zip(0..) {

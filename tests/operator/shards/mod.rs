@@ -1,6 +1,7 @@
 //! Shards, with a judge for each key.
 
 mod controllers;
+mod in_memory;
 mod layouts;
 mod outside;
 

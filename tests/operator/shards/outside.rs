@@ -139,22 +139,3 @@ async fn a_disabled_election_has_a_term_for_each_shard() {
         assert_eq!(shard.status().reason(), Reason::Leading);
     }
 }
-
-#[tokio::test(start_paused = true)]
-async fn the_test_cluster_has_shards_up_to_the_greatest_count() {
-    let cluster = TestCluster::new();
-    let start = |count| {
-        let election = cluster.election("widgets").shards(count);
-        (election.leadership(), tokio::spawn(election.serve()))
-    };
-    let held =
-        |of: &kube_handover::Leadership| of.shards().iter().filter(|it| it.status().is_leader()).count();
-    let [(a, first), (b, second)] = [120; 2].map(start);
-    tokio::time::sleep(kube_handover_lab::seconds(20)).await;
-    assert_eq!([held(&a), held(&b)], [60; 2]);
-
-    let (c, _third) = start(7);
-    [first, second].iter().for_each(|replica| replica.abort());
-    tokio::time::sleep(kube_handover_lab::seconds(1)).await;
-    assert_eq!(held(&c), 7);
-}

@@ -221,6 +221,13 @@ proptest! {
     }
 
     #[test]
+    fn a_shard_goes_to_the_replica_that_an_operator_names(seed: u64, at in even(), pod in 1..3usize) {
+        let (shard, mut scenario) = (Part::Shard(ShardIndex(0)), fleet(seed, 3, sharded(1, secs(0))));
+        scenario.script.extend([at, at + secs(1)].map(|at| (at, Act::Outsider(shard, Edit::StepDownTo(pod)))));
+        expect(&scenario, |history| Vec::from_iter(moves(history, at).map(|term| node(history, term))) == [pod]);
+    }
+
+    #[test]
     fn a_shard_has_a_worker_although_its_heir_cannot_take_it(seed: u64, at in even()) {
         let cut_off = Act::Network(Some(C), Leases::Shards, Weather::cut_off(secs(30)));
         let scenario = Scenario::calm([retiring(at, sharded(4, secs(0))), sharded(4, secs(1)), sharded(4, at - secs(2))]);
