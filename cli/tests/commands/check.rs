@@ -4,7 +4,11 @@ use std::{process::Command, process::Stdio};
 
 use k8s_openapi::api::flowcontrol::v1::FlowSchema;
 use kube::Api;
-use kube_handover_lab::{Access, Binary, Namespace, Process, binary, command, commands::*, eventually};
+use kube_handover::Election;
+use kube_handover_lab::{
+    Access, Binary, Namespace, Process, binary, command, commands::*, eventually, in_time, seconds,
+    throughout,
+};
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 
@@ -116,6 +120,33 @@ async fn the_shipped_role_is_enough_and_the_flow_schema_takes_its_lease_requests
     let lease = "/apis/coordination.k8s.io/v1/namespaces/NS/leases/worker";
     eventually("the FlowSchema takes effect", async || matches(lease).await.then_some(())).await;
     assert!(!matches("/api/v1/namespaces/NS/pods").await);
+}
+
+#[tokio::test]
+async fn a_sharded_replica_is_unready_and_leaves_the_lease_alone_until_it_has_the_role_for_shards() {
+    let namespace = Namespace::new().await;
+    exits(0, &mut kubectl(&namespace, "apply -f role.yaml")).await;
+    let token = exits(0, &mut kubectl(&namespace, "create token elector")).await.stdout();
+    let elector = namespace.admin().with_token(token.trim());
+    passes_check(&elector, "check worker").await;
+    let free = namespace.create_lease("worker", serde_json::json!({ "spec": {} })).await;
+
+    let election =
+        Election::new(elector.config(), "worker").shards(4).shutdown_on(std::future::pending::<()>());
+    let (probes, leadership) = (election.probes(), election.leadership());
+    let _election = tokio::spawn(election.serve());
+    let is_refused = async || probes.readiness().to_string().contains("forbidden").then_some(());
+    eventually("readiness names the refusal", is_refused).await;
+    throughout(seconds(5), "it is unready, and the Lease untouched", async || {
+        !probes.readiness().is_ok() && namespace.lease("worker").await.as_ref() == Some(&free)
+    })
+    .await;
+
+    exits(0, &mut kubectl(&namespace, "apply -f shards.yaml")).await;
+    for shard in leadership.shards() {
+        assert!(in_time("each shard has a term", shard.term()).await.is_some());
+    }
+    eventually("it is ready", async || probes.readiness().is_ok().then_some(())).await;
 }
 
 #[tokio::test]

@@ -230,6 +230,17 @@ async fn a_fence_that_is_enforced_during_a_term_is_reported_and_its_refusal_is_a
 }
 
 #[tokio::test]
+async fn an_enforced_fence_ends_a_sharded_election_that_was_not_told_of_it() {
+    let account = account().await;
+    account.install("--enforce").await;
+    let election = Election::new(account.pod("a").await.config(), LEASE).identity("a").shards(4);
+    let ended =
+        in_time("the election ends", election.shutdown_on(std::future::pending::<()>()).serve()).await;
+    assert_contains(&ended.unwrap_err().to_string(), &["shards", "kube-handover fence"]);
+    assert_eq!(account.namespace.holder(LEASE).await, None);
+}
+
+#[tokio::test]
 async fn a_standby_may_empty_the_slice_of_a_service_and_only_the_leader_may_fill_it() {
     use crate::service::{Site, UNREADY, candidate_for};
     let account = account().await;

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use kube_handover_lab::{Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work, commands::*};
+use kube_handover_lab::{
+    Fault, Judge, Namespace, Process, Proxy, Requests, Signal, Work,
+    commands::*,
+    sharded::{SHARDS, Shards},
+};
 
 #[tokio::test]
 async fn the_leader_drains_and_another_wins_or_it_leads_again() {
@@ -78,4 +82,26 @@ async fn a_request_that_is_delayed_while_leadership_moves_away_and_back_says_so(
     late.signal(Signal::CONT);
     assert!(late.exited().await.success());
     assert_contains(&late.stdout(), &["first_", "after the Lease had changed hands"]);
+}
+
+#[tokio::test]
+async fn it_refuses_a_divided_lease_and_moves_one_shard() {
+    let shards = Shards::new().await;
+    let _first = Process::spawn(&mut shards.replica("first"));
+    shards.workers(SHARDS).await;
+    let _second = Process::spawn(&mut shards.replica("second"));
+    shards.has_member("second").await;
+    let admin = shards.namespace.admin();
+    fails_with(
+        &mut handover(admin, "step-down app"),
+        &["divided into 4 shards", "name the Lease of a shard"],
+    )
+    .await;
+
+    let moved = exits(0, &mut handover(admin, "step-down app-shard-1")).await;
+    assert_contains(&moved.stdout(), &["second_", "new leader"]);
+    assert_eq!(
+        shards.workers(SHARDS + 1).await,
+        [&["first"][..], &["first", "second"], &["first"], &["first"]]
+    );
 }

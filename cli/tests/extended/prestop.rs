@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use kube_handover_lab::{
-    Judge, Namespace, Process, Work, become_relay_if_asked, command, commands::*, throughout,
+    Judge, Namespace, Process, Work, become_relay_if_asked, command,
+    commands::*,
+    sharded::{SHARDS, Shards},
+    throughout,
 };
 
 use crate::container::{Container, Node};
@@ -111,4 +114,20 @@ async fn after_sigterm_it_still_reports_the_release() {
     judge.end_drains();
     assert!(prestop.exited().await.success());
     assert_contains(&prestop.stdout(), &["released"]);
+}
+
+#[tokio::test]
+async fn it_hands_over_all_shards_and_reports_once() {
+    become_relay_if_asked();
+    let shards = Shards::new().await;
+    let node = Node::start(shards.namespace.admin()).await;
+    let mut pod = node.run(&shards.replica("first")).await;
+    shards.workers(SHARDS).await;
+    let _second = Process::spawn(&mut shards.replica("second"));
+    shards.has_member("second").await;
+
+    let report = exits(0, &mut pod.exec("prestop")).await.stdout();
+    assert_eq!(report, format!("{}/{LEASE}: released\n", shards.namespace.name()));
+    assert_eq!(shards.workers(2 * SHARDS).await, [["first", "second"]; SHARDS]);
+    assert_eq!(pod.terminate().await, Some(0));
 }

@@ -14,7 +14,9 @@ use std::{
 use kube_handover_lab::{
     Judge, Namespace, Process, Proxy, Requests, Signal, Work, command,
     commands::{LEASE, LONG_LEASE, executable, handover, reported, standby, through},
-    eventually, seconds, this_test, throughout,
+    eventually, seconds,
+    sharded::{SHARDS, Shards},
+    this_test, throughout,
 };
 use rustix::{
     net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
@@ -129,6 +131,23 @@ async fn it_releases_for_each_crash_of_a_container_that_starts_after_it() {
     assert_eq!(pod.workers(5).await, ["first"; 5]);
     assert_eq!(witness.process.count("WARN"), 5, "{}", witness.process.stderr());
     assert_eq!(witness.terminate().await, Some(0));
+}
+
+#[tokio::test]
+async fn one_witness_releases_all_shards_of_a_container() {
+    let shards = Shards::new().await;
+    let witness = handover(shards.namespace.admin(), &format!("witness --lease {LEASE}"));
+    let witness = Container::start("", &witness).await;
+    let holder = Container::start("", &shards.replica("first")).await;
+    shards.workers(SHARDS).await;
+    witness.process.nth_line(SHARDS, WATCHING).await;
+    assert_eq!(shards.held().await, SHARDS);
+
+    signal(&holder.pid, Signal::KILL);
+    witness.process.nth_line(SHARDS, "crash_takeover").await;
+    assert_eq!(shards.held().await, 0);
+    let _other = Process::spawn(&mut shards.replica("second"));
+    assert_eq!(shards.workers(2 * SHARDS).await, [["first", "second"]; SHARDS]);
 }
 
 #[tokio::test]

@@ -5,7 +5,8 @@
 use std::time::{Instant, SystemTime};
 
 use kube_handover_lab::{
-    Requests, Signal, Work, seconds,
+    Process, Requests, Signal, Work, seconds,
+    sharded::{SHARDS, Shards},
     stage::{LONG, SHORT, Stage, opted_in, signal_work, waits_for_expiry},
 };
 use serde_json::json;
@@ -17,6 +18,18 @@ async fn the_restarted_process_leads_with_a_new_token() {
     let restarted = opted_in(&stage, "a").lead().await;
     restarted.logs("crash_takeover").await;
     assert_eq!(stage.workers(), ["a", "a"]);
+}
+
+#[tokio::test]
+async fn the_restart_of_a_sharded_process_releases_all_its_shards() {
+    let shards = Shards::new().await;
+    let mut crashed = Process::spawn(&mut shards.replica("a"));
+    shards.workers(SHARDS).await;
+    crashed.signal(Signal::KILL);
+    crashed.exited().await;
+    let restarted = Process::spawn(&mut shards.replica("a"));
+    assert_eq!(shards.workers(2 * SHARDS).await, [["a", "a"]; SHARDS]);
+    restarted.nth_line(SHARDS, "crash_takeover").await;
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@
 //! | wait for a condition | [`eventually`], [`within`], [`throughout`] |
 //! | prove that work never overlaps | [`Judge`] |
 //! | run candidates of the library, or of `run`, on one Lease | [`scene`], [`stage`] |
+//! | run replicas with shards, as processes | [`sharded`] |
 //! | run the binary's other commands | [`commands`], [`inject`], [`fenced`] |
 //! | share a Lease with another elector | [`neighbour`], [`sharing`] |
 //!
@@ -57,6 +58,7 @@ mod pki;
 mod process;
 mod proxy;
 pub mod scene;
+pub mod sharded;
 pub mod sharing;
 mod signals;
 pub mod stage;
