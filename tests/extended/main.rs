@@ -4,4 +4,5 @@
 
 mod crowd;
 mod many_leases;
+mod many_shards;
 mod owner;
