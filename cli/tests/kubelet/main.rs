@@ -7,11 +7,13 @@ mod app;
 mod busybox;
 mod crash;
 mod handover;
+mod history;
 mod judge;
 mod nginx;
 mod redis;
 mod revisions;
 mod service;
+mod shards;
 mod sidecar;
 mod workload;
 
@@ -25,7 +27,7 @@ use std::{
 };
 
 use crash::Crash;
-use kube_handover_lab::{Binary, binary};
+use kube_handover_lab::{Binary, binary, cargo};
 
 /// How many scenarios run side by side. More would mostly measure the wait for a core.
 const LANES: usize = 5;
@@ -37,6 +39,7 @@ type Scenario = (String, Box<dyn Fn(&str) -> String + Send>);
 fn scenarios() -> Vec<Scenario> {
     let mut all: Vec<Scenario> = vec![
         ("prestop-by-hand".into(), Box::new(handover::prestop_by_hand)),
+        ("shards".into(), Box::new(shards::there_and_back)),
         ("rollouts-with-hints".into(), Box::new(handover::rollouts_with_hints)),
     ];
     for manifest in ["release-after", "run", "library", "witness"] {
@@ -102,11 +105,12 @@ fn boot_node() -> ExitCode {
     }
     let kubelet = binary(Binary::ControllerManager).with_file_name("kubelet");
     assert!(kubelet.exists(), "{kubelet:?} is missing: set KUBEBUILDER_ASSETS to a whole kubernetes-server");
+    build_example_operator();
     let state = tempfile::Builder::new().prefix("kubelet-suite-").tempdir().unwrap();
     let status = Command::new("unshare")
         .args(["--pid", "--mount-proc", "--net", "--uts", "--ipc", "--cgroup", "--kill-child"])
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kubelet/node.sh"))
-        .args([state.path(), kubelet.parent().unwrap(), &executable()])
+        .args([state.path(), kubelet.parent().unwrap(), &executable(), &example_operator()])
         .arg(env::current_exe().unwrap())
         .args(env::args().skip(1))
         .status()
@@ -123,6 +127,22 @@ fn boot_node() -> ExitCode {
 
 fn executable() -> PathBuf {
     env::var_os("CARGO_BIN_EXE_kube-handover").expect("cargo names the binary").into()
+}
+
+fn example_operator() -> PathBuf {
+    executable().with_file_name("examples/operator")
+}
+
+/// It belongs to another package, so cargo does not build it for this test.
+fn build_example_operator() {
+    let profile = if cfg!(debug_assertions) { "--profile=dev" } else { "--profile=release" };
+    let mut build = cargo();
+    build.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).args([
+        "build",
+        "--example=operator",
+        profile,
+    ]);
+    assert!(build.status().unwrap().success(), "cannot build the example operator");
 }
 
 fn run_scenarios() -> ExitCode {

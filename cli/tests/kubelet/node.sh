@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Boots a one-node cluster and runs the suite in it. main.rs starts this as PID 1 of fresh namespaces,
 # so the node has no route out and all of it ends with this script.
-#   node.sh STATE_FOLDER KUBERNETES_BIN_FOLDER KUBE_HANDOVER SUITE [FILTER...]
+#   node.sh STATE_FOLDER KUBERNETES_BIN_FOLDER KUBE_HANDOVER EXAMPLE_OPERATOR SUITE [FILTER...]
 set -euo pipefail
-declare -r state=$1 kubernetes=$2 suite=$4
+declare -r state=$1 kubernetes=$2 example=$4 suite=$5
 declare handover=$3
 declare -r address=10.77.0.1 cgroup=${state##*/}
-shift 4
+shift 5
 export PATH=$kubernetes:$PATH:/usr/sbin KUBECONFIG=$state/kubeconfig
 cd "$state"
 
@@ -151,6 +151,7 @@ END
   # These two have the binary for its libraries, which one that is not static needs wherever it is injected.
   import_image my-job:1 '[]' /busybox="$(command -v busybox)" /kube-handover="$handover"
   capability=cap_net_bind_service import_image my-httpd:1 '[]' /busybox="$(command -v busybox)" /kube-handover="$handover"
+  import_image my-widgets:1 '[]' /operator="$example" /one-leader="${KUBELET_SUITE_ONE_LEADER:-$example}" /kube-handover="$handover"
   import_image my-operator:1 '["/operator"]' /operator="$suite" /kube-controller-manager="$kubernetes/kube-controller-manager"
 }
 

@@ -6,11 +6,11 @@ use std::{
     process::Command,
 };
 
-/// The cargo that built this, without the variables that it sets for a test or a benchmark.
+/// The cargo that runs or built this, without the variables that it sets for a test or a benchmark.
 ///
 /// ring's build script watches those, so inheriting them would rebuild everything that uses TLS.
 pub fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or(env!("CARGO").into()));
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"]
             .iter()
