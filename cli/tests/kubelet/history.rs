@@ -149,7 +149,10 @@ fn watch<T: Send + 'static>(
     label: &str,
     read: fn(&Value) -> T,
 ) -> Writes<T> {
-    let path = format!("/apis/{group}/v1/namespaces/{namespace}/{plural}?watch=1&labelSelector={label}");
+    // Without a version, the server would first have to prove its cache fresh, which can time out.
+    let path = format!(
+        "/apis/{group}/v1/namespaces/{namespace}/{plural}?watch=1&resourceVersion=0&labelSelector={label}"
+    );
     // It ends with the node.
     #[expect(clippy::zombie_processes)]
     let kubectl = kubectl_in(namespace).args(["get", "--raw", &path]).stdout(Stdio::piped()).spawn().unwrap();
@@ -158,6 +161,7 @@ fn watch<T: Send + 'static>(
     thread::spawn(move || {
         for line in BufReader::new(kubectl.stdout.unwrap()).lines() {
             let object = serde_json::from_str::<Value>(&line.unwrap()).unwrap()["object"].take();
+            assert_ne!(object["kind"], "Status", "the watch has failed: {object}");
             let version = text(&object["metadata"]["resourceVersion"]).parse().unwrap();
             let (name, state) = (text(&object["metadata"]["name"]), read(&object));
             noted.lock().unwrap().push(Write { version, name, seen: Instant::now(), state });
