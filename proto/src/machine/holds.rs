@@ -69,6 +69,11 @@ impl Holds {
         self.recorded.as_ref().map_or(Instant::default(), Hold::expiry)
     }
 
+    /// The last sign of life of the term that the Lease shows.
+    pub fn last_heard(&self) -> Option<Instant> {
+        self.recorded.as_ref().map(|hold| hold.since)
+    }
+
     /// From when no vanished term can be working.
     pub fn accounted_for_at(&self) -> Instant {
         self.vanished.as_ref().map_or(Instant::default(), Hold::expiry)

@@ -6,7 +6,7 @@ use super::{
     phase::Phase,
     steward::{ShardNews, Steward},
 };
-use crate::{Identity, Layout, RequestId, Version};
+use crate::{Identity, Instant, Layout, RequestId, Version};
 
 /// When a machine that has been told to terminate finishes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -62,6 +62,10 @@ impl Machine {
     /// The token of an acquisition whose term waits for a read of `NAME`.
     pub(crate) fn unconfirmed(&self) -> Option<Version> {
         self.win.map(|win| win.token)
+    }
+
+    pub(crate) fn holder_heard(&self) -> Option<Instant> {
+        self.holds.last_heard()
     }
 
     pub(crate) fn has_work(&self) -> bool {

@@ -46,13 +46,15 @@ pub(super) struct Balance {
 }
 
 impl Balance {
-    /// The wish for each of `leases`. The `members` are those that are alive, oldest first.
+    /// The wish for each of `leases`. The `members` are those that are alive, oldest first. Every holder
+    /// has renewed at `all_heard` or later.
     pub fn plan(
         &mut self,
         now: Instant,
         me: &Identity,
         members: &[&Member],
         leases: &[Option<&Record>],
+        all_heard: Instant,
     ) -> Vec<Wish> {
         let ready = Vec::from_iter(members.iter().copied().filter(|member| member.ready));
         let owners = Vec::from_iter(leases.iter().map(|lease| owner(*lease, members, &ready)));
@@ -71,7 +73,9 @@ impl Balance {
         let Some(me) = self.ready.iter().position(|member| member == me) else { return wishes };
         let loads = Loads::of(&owners, ready.len());
         loads.clone().inheritance(&owners, me).for_each(|shard| wishes[shard] = Wish::Take);
-        if let Some(shard) = loads.next_request(&owners, me).filter(|_| self.wake.is_none()) {
+        // A replica that has crashed is a member for a while, and its restart would take shards from the living.
+        let may_ask = self.wake.is_none() && all_heard > self.quiet_since;
+        if let Some(shard) = loads.next_request(&owners, me).filter(|_| may_ask) {
             wishes[usize::from(shard)] = Wish::Ask;
         }
         wishes

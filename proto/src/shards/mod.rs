@@ -213,7 +213,10 @@ impl ShardSet {
         let own = || self.shards.iter().take(own_count.into()).map(|shard| shard.machine.summary());
         let members = Vec::from_iter(steward.roll.alive().filter(|_| matches!(course, Course::Open(_))));
         let leases = Vec::from_iter(own().map(|summary| summary.record));
-        let wishes = self.balance.plan(now.instant, &self.whole.settings().identity, &members, &leases);
+        let heard =
+            self.shards.iter().take(own_count.into()).filter_map(|shard| shard.machine.holder_heard());
+        let (me, all_heard) = (&self.whole.settings().identity, heard.min().unwrap_or(now.instant));
+        let wishes = self.balance.plan(now.instant, me, &members, &leases, all_heard);
         // A replica whose work fails where another's does not must not keep taking shards.
         let is_held = |record: &Record| record.holder().is_some();
         let is_failing = own().any(|it| it.reason == Reason::BackingOff && it.record.is_some_and(is_held));

@@ -38,6 +38,7 @@ pub const BUGS: &[Bug] = &[
     // Shards: the balance.
     bug("only-the-heir-takes-a-shard", "machine/plan.rs", "self.standing_since.map_or(free_at, |since| since.max(free_at))", "step.now"),
     bug("rebalancing-in-a-rollout", "shards/balance.rs", "revision(pair[0]) != revision(pair[1])", "false"),
+    bug("restart-asks-beside-its-ghost", "shards/balance.rs", "all_heard > self.quiet_since", "true"),
     bug("oldest-member-preferred", "shards/balance.rs", "Reverse(*member)", "Reverse(usize::MAX - *member)"),
     bug("earliest-shard-is-asked-for", "shards/balance.rs", "shards.into_iter().nth_back(given[from])", "shards.into_iter().nth(given[from])"),
     bug("polling-asker-misses-its-turn", "machine/mandate.rs", "!self.watch.is_open()", "false"),

@@ -76,6 +76,12 @@ fn moves(history: &History, since: Duration) -> impl Iterator<Item = &Term> {
     history.terms.iter().filter(move |term| term.began >= since)
 }
 
+fn moves_only_those_lost_at(at: Duration, history: &History) -> bool {
+    let lost =
+        Vec::from_iter(history.terms.iter().filter(|term| term.gone == Some(at)).map(|term| term.part));
+    moves(history, at).all(|term| lost.contains(&term.part))
+}
+
 /// The longest that a key of `term` then went without a worker.
 fn gap_after(history: &History, term: &Term) -> Duration {
     let Some(gone) = term.gone else { return Duration::ZERO };
@@ -127,10 +133,7 @@ proptest! {
         let mut replica = sharded(20, secs(0));
         (replica.node.restart, replica.node.pod) = (restart, takeover.then(Pod::default));
         let scenario = Scenario { lasts: at + secs(60), ..fleet(seed, size, replica) }.at(at, Act::To(victim, Incident::Crash));
-        expect(&scenario, |history| {
-            let lost = Vec::from_iter(history.terms.iter().filter(|term| term.gone == Some(at)).map(|term| term.part));
-            moves(history, at).all(|term| lost.contains(&term.part)) && longest_gap(history) < secs(16)
-        });
+        expect(&scenario, |history| moves_only_those_lost_at(at, history) && longest_gap(history) < secs(16));
     }
 
     #[test]
@@ -232,6 +235,19 @@ proptest! {
         let cut_off = Act::Network(Some(C), Leases::Shards, Weather::cut_off(secs(30)));
         let scenario = Scenario::calm([retiring(at, sharded(4, secs(0))), sharded(4, secs(1)), sharded(4, at - secs(2))]);
         expect(&Scenario { seed, ..scenario }.at(at - secs(1), cut_off), |history| shares(history, at + ms(500), 1..2) == [4]);
+    }
+}
+
+/// The dead replica still counts as a member when its restart has waited long enough to ask.
+#[test]
+fn a_prompt_restart_asks_for_no_shard_of_the_living() {
+    let mut replica = sharded(12, secs(0));
+    replica.node.restart = Some(ms(100));
+    for at in (0..5).map(|phase| EVEN + secs(phase)) {
+        let scenario = Scenario { lasts: at + secs(60), ..fleet(0, 4, replica.clone()) };
+        expect(&scenario.at(at, Act::To(B, Incident::Crash)), |history| {
+            moves_only_those_lost_at(at, history)
+        });
     }
 }
 
