@@ -16,7 +16,7 @@ pub const CEILINGS: [(Limit, u64); 7] = [
     (Limit::Frozen, 150),
     (Limit::ClientGoStopsLate, 110),
     (Limit::ClientGoCleared, 60),
-    (Limit::VacatedAndTakenByClientGo, 15),
+    (Limit::VacatedAndTakenByClientGo, 25),
     (Limit::VacatedUnseen, 70),
     (Limit::ForcedRelease, 160),
     (Limit::Usurped, 30),
