@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use kube_handover_lab::PATIENCE;
 use kube_handover_workload::Reconcile;
+use tokio::time::{Instant, sleep};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
@@ -40,6 +42,14 @@ pub fn waits(changes: &[Change], mut reconciles: Vec<Reconcile>) -> Result<Vec<D
         Some(first.began.saturating_sub(change.sent))
     };
     changes.iter().map(|change| wait(change).ok_or(Fault::Lost(change.object))).collect()
+}
+
+/// Gives replicas that still run the time to get to every change.
+pub async fn catch_up(changes: &[Change], reconciles: impl Fn() -> Vec<Reconcile>) {
+    let give_up = Instant::now() + PATIENCE;
+    while matches!(waits(changes, reconciles()), Err(Fault::Lost(_))) && Instant::now() < give_up {
+        sleep(Duration::from_millis(250)).await;
+    }
 }
 
 #[cfg(test)]

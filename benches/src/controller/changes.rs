@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, api::WatchEvent};
 use kube_handover::BoxError;
 use kube_handover_workload::now;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -21,11 +21,20 @@ use super::{
 
 pub const A_SECOND: u32 = 100;
 
-/// Changes random objects on a schedule that waits for no answer. Object 0 is left to the caller.
 pub async fn steadily(objects: &Objects, seed: u64, time: Duration) -> Result<Vec<Change>, BoxError> {
+    until(objects, seed, A_SECOND, sleep(time)).await
+}
+
+/// Changes random objects on a schedule that waits for no answer. Object 0 is left to the caller.
+pub async fn until(
+    objects: &Objects,
+    seed: u64,
+    a_second: u32,
+    end: impl Future,
+) -> Result<Vec<Change>, BoxError> {
     let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
-    let moments = (0..).map(|count| Duration::from_secs(1) * count / A_SECOND).take_while(|at| *at < time);
-    let due = stream::iter(moments).then(|at| sleep_until(began + at));
+    let moments = (0..).map(|count| Duration::from_secs(1) * count / a_second);
+    let due = stream::iter(moments).then(|at| sleep_until(began + at)).take_until(end);
     due.map(|()| objects.change(random.usize(1..objects.count)))
         .buffer_unordered(usize::MAX)
         .try_collect()

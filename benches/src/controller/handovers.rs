@@ -94,8 +94,7 @@ struct Pair {
 impl Pair {
     async fn start(objects: &Objects) -> Result<Self, BoxError> {
         let start = async || {
-            let lease = "handovers".into();
-            let settings = replica::Settings { lease, workload: Workload::Quick };
+            let settings = replica::Settings::undivided("handovers".into(), Workload::Quick);
             let replica = Part::Replica(settings).start(objects.namespace.admin())?;
             replica.line(STANDING_BY).await;
             Ok::<_, BoxError>(replica)

@@ -1,6 +1,7 @@
 //! `cargo bench --bench controller`: what a controller's user sees of a handover, between separate processes.
 
 mod audit;
+mod buckets;
 mod changes;
 mod chart;
 mod handovers;
@@ -8,6 +9,7 @@ mod objects;
 mod renewals;
 mod replica;
 mod rollouts;
+mod shards;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -18,7 +20,9 @@ use kube_handover_lab::{Access, Cluster, Process, command};
 use serde::{Deserialize, Serialize};
 
 use self::{objects::Objects, rollouts::Contender};
-use crate::part;
+use crate::{part, target::Target};
+
+const LONGEST_P99_MS: f64 = 100.0;
 
 #[derive(Parser)]
 struct Options {
@@ -43,6 +47,8 @@ enum Section {
     Renewals,
     /// The successor's first reconcile, its first pass and its memory
     First,
+    /// Five replicas with shards, and with buckets that they race for
+    Shards,
 }
 
 struct Size {
@@ -53,6 +59,11 @@ struct Size {
     until_stop: Duration,
     rollout: Duration,
     hardship: Duration,
+    sharded_objects: usize,
+    /// Six replicas hear of each, which is too much for a busy machine at the full rate.
+    sharded_changes_a_second: u32,
+    /// The full one holds a whole number of each period of requests.
+    idle: Duration,
 }
 
 const FULL: Size = Size {
@@ -61,6 +72,9 @@ const FULL: Size = Size {
     until_stop: Duration::from_millis(7500),
     rollout: Duration::from_secs(12),
     hardship: Duration::from_secs(20),
+    sharded_objects: 10_000,
+    sharded_changes_a_second: changes::A_SECOND,
+    idle: Duration::from_secs(40),
 };
 const QUICK: Size = Size {
     objects: [6_000, 12_000],
@@ -68,6 +82,9 @@ const QUICK: Size = Size {
     until_stop: Duration::from_millis(2500),
     rollout: Duration::from_secs(6),
     hardship: Duration::from_secs(6),
+    sharded_objects: 1_000,
+    sharded_changes_a_second: 10,
+    idle: Duration::from_secs(10),
 };
 
 /// What a copy of this program is started as.
@@ -119,7 +136,14 @@ async fn measure(options: Options) -> Result<(), BoxError> {
     if wanted(Section::First) {
         handovers::measure(&cluster, &fewer, &size).await?;
     }
+    if wanted(Section::Shards) {
+        shards::measure(&cluster, &size).await?;
+    }
     Ok(())
+}
+
+fn wait_target(name: String, p99: f64) -> Target {
+    Target::new(name, format!("< {LONGEST_P99_MS} ms"), time(p99), p99 < LONGEST_P99_MS)
 }
 
 fn millis(duration: Duration) -> f64 {

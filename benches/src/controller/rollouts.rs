@@ -4,22 +4,19 @@ use std::{path::PathBuf, sync::LazyLock, time::Duration};
 
 use clap::ValueEnum;
 use kube_handover::BoxError;
-use kube_handover_cli::bench::{report::time, statistics::Summary};
-use kube_handover_lab::{PATIENCE, Process, Signal, build_optimised_peer, command};
+use kube_handover_cli::bench::statistics::Summary;
+use kube_handover_lab::{Process, Signal, build_optimised_peer, command};
 use kube_handover_workload::{QUICK, SLOW_ONE_BEGINS, STANDING_BY, WORKERS, Workload, now};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Part, Size,
-    audit::{self, Fault},
-    changes, millis,
+    Part, Size, audit, changes, millis,
     objects::Objects,
     replica::{self, RECONCILED, ends_well, reconciles},
-    spread, summary,
+    spread, summary, wait_target,
 };
 use crate::{markdown, target::Target};
 
-const LONGEST_P99_MS: f64 = 100.0;
 const TIMES_BELOW_THE_PEER: f64 = 30.0;
 
 static PEER: LazyLock<PathBuf> = LazyLock::new(|| build_optimised_peer("peer-cold-controller"));
@@ -49,7 +46,7 @@ impl Contender {
     fn start(self, objects: &Objects, workload: Workload, identity: &str) -> Result<Process, BoxError> {
         let (access, lease) = (objects.namespace.admin(), format!("{self:?}-{workload:?}").to_lowercase());
         if self == Self::Warm {
-            return Part::Replica(replica::Settings { lease, workload }).start(access);
+            return Part::Replica(replica::Settings::undivided(lease, workload)).start(access);
         }
         let mut peer = command(&*PEER);
         peer.envs(access.environment()).arg(serde_json::to_string(&workload)?).envs([
@@ -126,10 +123,7 @@ async fn roll_out(
 
     ends_well(&mut old).await?;
     let all = |new: &Process| [reconciles(&old), reconciles(new)].concat();
-    let give_up = Instant::now() + PATIENCE;
-    while matches!(audit::waits(&changes, all(&new)), Err(Fault::Lost(_))) && Instant::now() < give_up {
-        sleep(Duration::from_millis(250)).await;
-    }
+    audit::catch_up(&changes, || all(&new)).await;
     new.signal(Signal::TERM);
     ends_well(&mut new).await?;
 
@@ -178,8 +172,7 @@ fn print(objects: &Objects, size: &Size, rollouts: &[Rollout]) {
             Some(rollouts.iter().find(|it| (it.workload, it.contender) == (workload, contender))?.p99_across)
         };
         let Some(ours) = p99(Contender::Warm) else { continue };
-        let (name, limit) = (format!("{title}: p99 across the rollout"), format!("< {LONGEST_P99_MS} ms"));
-        targets.push(Target::new(name, limit, time(ours), ours < LONGEST_P99_MS));
+        targets.push(wait_target(format!("{title}: p99 across the rollout"), ours));
         if let Some(ratio) = p99(Contender::Cold).map(|peer| peer / ours) {
             let (name, limit) =
                 (format!("{title}: the peer's p99 to ours"), format!("≥ {TIMES_BELOW_THE_PEER}×"));

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub const WORKERS: u16 = 32;
 /// About what one write takes.
 pub const QUICK: Duration = Duration::from_millis(5);
+/// So long that the workers are the limit, and not the cores.
+pub const HEAVY: Duration = Duration::from_millis(60);
 pub const STANDING_BY: &str = "standing by";
 pub const SLOW_ONE_BEGINS: &str = "object 0 begins";
 
@@ -15,6 +17,7 @@ pub enum Workload {
     Quick,
     OneSlow,
     SomeSlow,
+    Heavy,
 }
 
 impl Workload {
@@ -22,6 +25,7 @@ impl Workload {
         match self {
             Self::OneSlow if object == 0 => Duration::from_secs(5),
             Self::SomeSlow if object.is_multiple_of(100) => Duration::from_secs(2),
+            Self::Heavy => HEAVY,
             _ => QUICK,
         }
     }
