@@ -59,6 +59,8 @@ struct Size {
     until_stop: Duration,
     rollout: Duration,
     hardship: Duration,
+    /// At the second count only the watches are counted.
+    shards: [u16; 2],
     sharded_objects: usize,
     /// Six replicas hear of each, which is too much for a busy machine at the full rate.
     sharded_changes_a_second: u32,
@@ -72,6 +74,7 @@ const FULL: Size = Size {
     until_stop: Duration::from_millis(7500),
     rollout: Duration::from_secs(12),
     hardship: Duration::from_secs(20),
+    shards: [20, 60],
     sharded_objects: 10_000,
     sharded_changes_a_second: changes::A_SECOND,
     idle: Duration::from_secs(40),
@@ -82,6 +85,7 @@ const QUICK: Size = Size {
     until_stop: Duration::from_millis(2500),
     rollout: Duration::from_secs(6),
     hardship: Duration::from_secs(6),
+    shards: [5, 10],
     sharded_objects: 1_000,
     sharded_changes_a_second: 10,
     idle: Duration::from_secs(10),

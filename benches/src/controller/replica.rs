@@ -26,7 +26,7 @@ pub const TERM_BEGINS: &str = "a term begins";
 pub const TERM_ENDS: &str = "a term ends";
 /// It is in the line of every reconcile.
 pub const RECONCILED: &str = "\"object\"";
-const BETWEEN_PROBES: Duration = Duration::from_millis(10);
+const BETWEEN_PROBES: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 pub struct Settings {

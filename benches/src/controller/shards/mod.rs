@@ -14,22 +14,19 @@ use kube_handover_lab::Cluster;
 use self::report::{Column, Report};
 use super::{Size, objects::Objects, replica::Division};
 
-const SHARDS: u16 = 20;
-/// Their watches are compared with those of [`SHARDS`].
-const MORE_SHARDS: u16 = 60;
-
 pub async fn measure(cluster: &Cluster, size: &Size) -> Result<(), BoxError> {
+    let [count, more] = size.shards;
     let objects = Objects::create(cluster, size.sharded_objects).await?;
     let megabytes_undivided = course::alone(&objects, Division::None).await?.megabytes()?;
-    let shards = course::run(&objects, size, Division::Shards(SHARDS), Duration::ZERO).await?;
-    let buckets = course::run(&objects, size, Division::Buckets(SHARDS), shards.scale_up.took).await?;
+    let shards = course::run(&objects, size, Division::Shards(count), Duration::ZERO).await?;
+    let buckets = course::run(&objects, size, Division::Buckets(count), shards.scale_up.took).await?;
 
     tracing::info!("counting idle requests for {:?}", size.idle);
     let idle = |division| idle::measure(cluster, division, size.idle);
     let (idle_shards, idle_buckets, with_more_shards) = tokio::try_join!(
-        idle(Division::Shards(SHARDS)),
-        idle(Division::Buckets(SHARDS)),
-        idle(Division::Shards(MORE_SHARDS)),
+        idle(Division::Shards(count)),
+        idle(Division::Buckets(count)),
+        idle(Division::Shards(more)),
     )?;
     let report = Report {
         shards: Column { course: shards, idle: idle_shards },

@@ -6,7 +6,6 @@ use kube_handover_cli::bench::harness::Timings;
 use kube_handover_workload::{HEAVY, WORKERS};
 
 use super::{
-    MORE_SHARDS, SHARDS,
     course::{Course, Step},
     idle::Idle,
     throughput::Throughput,
@@ -34,29 +33,26 @@ pub struct Column {
 
 impl Report {
     pub fn print(&self, size: &Size) {
-        let (objects, rate) = (size.sharded_objects, size.sharded_changes_a_second);
+        let (count, objects, rate) = (size.shards[0], size.sharded_objects, size.sharded_changes_a_second);
         println!(
             "\n{objects} ConfigMaps, {WORKERS} workers in each replica, {rate} changes a second. For the throughput a reconcile takes {HEAVY:?}."
         );
         let [shards, buckets] = [&self.shards, &self.buckets].map(Column::cells);
         let rows = shards.into_iter().zip(buckets).map(|((title, ours), (_, theirs))| [title, ours, theirs]);
-        markdown::print_table(
-            &["", &format!("{SHARDS} shards"), &format!("{SHARDS} buckets that race")],
-            rows,
-        );
+        markdown::print_table(&["", &format!("{count} shards"), &format!("{count} buckets that race")], rows);
         println!(
             "\nWithout shards a replica has {:.1} MB. No reconcile was cancelled or overlapped another of its object, and no change was lost.",
             self.megabytes_undivided
         );
-        Target::print_all(&self.targets());
+        Target::print_all(&self.targets(size.shards));
     }
 
-    fn targets(&self) -> Vec<Target> {
+    fn targets(&self, [count, more]: [u16; 2]) -> Vec<Target> {
         let Column { course: Course { alone, megabytes_alone, scale_up, rollout }, idle } = &self.shards;
         let gain = scale_up.throughput.a_second.min(rollout.throughput.a_second) / alone.a_second;
         // Of fewer than 100 waits, the p99 is the longest.
         let p99 = |step: &Step| step.waits.p99.unwrap_or(step.waits.max);
-        let renewals = f64::from(SHARDS) / Timings::DEFAULT.retry_period.as_secs_f64();
+        let renewals = f64::from(count) / Timings::DEFAULT.retry_period.as_secs_f64();
         let memory = |name, megabytes| Target::ratio_at_most(name, 1.1, megabytes / self.megabytes_undivided);
         vec![
             Target::new(
@@ -80,7 +76,7 @@ impl Report {
                 idle.requests_a_second / renewals,
             ),
             Target::count_at_most(
-                format!("Lease watches at {MORE_SHARDS} shards, against those at {SHARDS}"),
+                format!("Lease watches at {more} shards, against those at {count}"),
                 idle.watches,
                 self.with_more_shards.watches,
             ),
