@@ -13,8 +13,9 @@ use crate::controller::replica::Division;
 /// For the last requests of a move, and for watches to close.
 const TO_SETTLE: Duration = Duration::from_secs(2);
 
-/// The gauge of watches is the whole server's, so the fleets end one at a time.
-static ENDING: Mutex<()> = Mutex::const_new(());
+/// The fleets start one at a time, or their handshakes would swamp the server. They end so too, since the gauge of
+/// watches is the whole server's.
+static TURN: Mutex<()> = Mutex::const_new(());
 
 pub struct Idle {
     pub requests_a_second: f64,
@@ -24,7 +25,12 @@ pub struct Idle {
 pub async fn measure(cluster: &Cluster, division: Division, time: Duration) -> Result<Idle, BoxError> {
     let namespace = cluster.namespace().await;
     let proxy = Proxy::start_plain(namespace.admin());
-    let fleet = Fleet::start(proxy.access(), division, REPLICAS).await?;
+    let turn = TURN.lock().await;
+    let mut fleet = Fleet::start(proxy.access(), division, 1).await?;
+    for _ in 1..REPLICAS {
+        fleet.add(1).await?;
+    }
+    drop(turn);
     fleet.settled().await;
     sleep(TO_SETTLE).await;
     let since = Instant::now();
@@ -32,7 +38,7 @@ pub async fn measure(cluster: &Cluster, division: Division, time: Duration) -> R
     let requests = proxy.log(Requests::all().path("/leases").since(since)).len();
     let requests_a_second = requests as f64 / since.elapsed().as_secs_f64();
 
-    let _turn = ENDING.lock().await;
+    let _turn = TURN.lock().await;
     let before = open_watches(namespace.client()).await?;
     drop(fleet);
     drop(proxy);
