@@ -12,7 +12,8 @@ use super::{
     throughput::{self, Throughput},
 };
 use crate::controller::{
-    Size, audit, changes,
+    Size, audit,
+    changes::{self, BareWatch},
     objects::Objects,
     replica::{Division, TERM_BEGINS},
     summary,
@@ -31,6 +32,8 @@ pub struct Course {
 pub struct Step {
     pub took: Duration,
     pub waits: Summary,
+    /// How soon anybody could have known of the same changes.
+    pub bare_waits: Summary,
     pub moves_for_each_shard: f64,
     /// Of the largest replica, before the trigger of all objects.
     pub megabytes: f64,
@@ -77,6 +80,7 @@ async fn step<'a>(
     fleet: &mut Fleet<'a>,
     act: impl AsyncFnOnce(&mut Fleet<'a>) -> Result<(), BoxError>,
 ) -> Result<Step, BoxError> {
+    let bare_watch = BareWatch::open(objects).await?;
     let (terms, began, mut took) = (fleet.count(TERM_BEGINS), Instant::now(), Ok(Duration::ZERO));
     let acting = async {
         act(fleet).await?;
@@ -97,7 +101,9 @@ async fn step<'a>(
     // The trigger of all objects would make up for a change that was lost, so the audit comes first.
     audit::catch_up(&changes, || fleet.reconciles()).await;
     let waits = summary(audit::waits(&changes, fleet.reconciles()).map_err(|fault| fault.to_string())?)?;
+    let bare_waits =
+        summary(changes.iter().map(|change| bare_watch.wait(change)).collect::<Result<Vec<_>, _>>()?)?;
     let throughput = throughput::measure(fleet, objects.count).await?;
     let moves_for_each_shard = (fleet.count(TERM_BEGINS) - terms) as f64 / fleet.division.parts() as f64;
-    Ok(Step { took, waits, moves_for_each_shard, megabytes, throughput })
+    Ok(Step { took, waits, bare_waits, moves_for_each_shard, megabytes, throughput })
 }

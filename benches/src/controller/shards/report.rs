@@ -99,6 +99,7 @@ impl Column {
                 ("shares", format!("{shares} after {:.1} s", step.took.as_secs_f64())),
                 ("moves for each shard", format!("{:.2}", step.moves_for_each_shard)),
                 ("a change waits, median / p99 / longest", spread(step.waits)),
+                ("a bare watch sees it after", spread(step.bare_waits)),
                 ("reconciles a second afterwards", rate(&step.throughput)),
                 ("memory of the largest replica", format!("{:.1} MB", step.megabytes)),
             ]
