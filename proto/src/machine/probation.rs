@@ -24,7 +24,7 @@ const INTERRUPTIONS: [Reason; 6] = [
 /// For a pod that has asked, and then lost the race for the Lease. It doubles too.
 const PAUSE_BETWEEN_REQUESTS: Duration = Duration::from_secs(5);
 /// After so many, the holders count as unable to hand over. One can be chance.
-const MOST_VAIN_REQUESTS: u32 = 2;
+const MOST_VAIN_REQUESTS: usize = 2;
 /// A revision that mends the fault has to wait for the trial under way.
 const MOST_STRETCH: u32 = 4;
 
@@ -64,8 +64,8 @@ pub(super) struct Probation {
     last: Option<(Attempt, Instant)>,
     /// The last term that we have asked to end.
     asked: Option<(Identity, Serial)>,
-    /// Since the last attempt, ours or another pod's.
-    vain_requests: u32,
+    /// Since the last attempt, ours or another pod's. A restore can bring one back, which then counts once.
+    vain_requests: Vec<StepDown>,
     requests: u32,
     next_request: Instant,
 }
@@ -78,7 +78,7 @@ impl Probation {
             standing: Standing::Untried,
             last: None,
             asked: None,
-            vain_requests: 0,
+            vain_requests: Vec::new(),
             requests: 0,
             next_request,
         }
@@ -104,14 +104,17 @@ impl Probation {
 
     /// Returns whether the standing has changed.
     pub fn on_record(&mut self, now: Instant, before: Option<&Record>, record: &Record) -> bool {
-        if before.is_some_and(|before| was_asked_in_vain(before, record)) {
-            self.vain_requests = self.vain_requests.saturating_add(1);
+        let vain =
+            before.filter(|before| was_asked_in_vain(before, record)).and_then(Record::standing_request);
+        if let Some(request) = vain.filter(|request| !self.vain_requests.contains(request)) {
+            self.vain_requests.truncate(MOST_VAIN_REQUESTS - 1);
+            self.vain_requests.push(request.clone());
         }
         let state = record.known_revisions().and_then(|known| known.state_of(&self.trial.revision));
         if let Some(RevisionState::Tried(attempt)) = state
             && self.last_attempt() != Some(attempt)
         {
-            (self.last, self.vain_requests) = (Some((attempt.clone(), now)), 0);
+            (self.last, self.vain_requests) = (Some((attempt.clone(), now)), Vec::new());
         }
         let standing = match self.last_attempt() {
             _ if self.is_proven() || state == Some(&RevisionState::Proven) => Standing::Proven,
@@ -144,8 +147,9 @@ impl Probation {
     /// A holder that shows our revision, and is in no trial, is warm or of an earlier release.
     fn askable_term(&self, record: &Record) -> Option<(Identity, Serial)> {
         let mark = record.holder().and(record.current_mark())?;
-        (self.vain_requests < MOST_VAIN_REQUESTS && mark.revision.as_ref() != Some(&self.trial.revision))
-            .then(|| (mark.holder.clone(), mark.term))
+        (self.vain_requests.len() < MOST_VAIN_REQUESTS
+            && mark.revision.as_ref() != Some(&self.trial.revision))
+        .then(|| (mark.holder.clone(), mark.term))
     }
 
     /// The pause is on our own clock, so a restart makes it longer and never shorter.

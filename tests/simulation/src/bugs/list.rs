@@ -176,7 +176,7 @@ pub const BUGS: &[Bug] = &[
     bug("waits-for-a-deaf-holder", "machine/probation.rs", "self.stays_on(before, record)", "false"),
     bug("own-request-counts-as-ignored", "machine/probation.rs", "before.spec.renewed != after.spec.renewed", "true"),
     bug("drain-counts-as-ignoring", "machine/probation.rs", "mark.state == MarkState::Leading", "true"),
-    bug("asks-for-a-release-for-ever", "machine/probation.rs", "self.vain_requests < MOST_VAIN_REQUESTS", "true"),
+    bug("asks-for-a-release-for-ever", "machine/probation.rs", "self.vain_requests.len() < MOST_VAIN_REQUESTS", "true"),
     bug("lost-race-waives-the-trial", "machine/probation.rs", "!mark.ended_well", "true"),
     bug("asks-a-holder-on-trial", "machine/probation.rs", "!on_trial", "true"),
     bug("asks-over-a-promise", "machine/probation.rs", "!promised", "true"),

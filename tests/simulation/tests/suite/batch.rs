@@ -33,6 +33,12 @@ fn no_history_with_a_stopped_wall_clock_hides_a_term_from_the_checker() {
     assert_eq!(run(315_267..315_268).histories, 1);
 }
 
+/// A restore brings back a term that was asked in vain already.
+#[test]
+fn no_history_waives_a_trial_for_one_request_that_was_in_vain_twice() {
+    assert_eq!(run(466_117..466_118).histories, 1);
+}
+
 #[test]
 fn a_seed_replays_to_the_message() {
     for seed in 0..20 {
