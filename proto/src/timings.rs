@@ -123,6 +123,12 @@ impl Timings {
         (self.retry_period * 5 / 2).max(Duration::from_secs(1))
     }
 
+    /// How much more than a lease duration the fastest clock that is allowed shows, when the slowest shows one.
+    pub(crate) fn greatest_drift(&self) -> Duration {
+        let forced_stop = self.forced_stop();
+        (self.lease_duration - forced_stop).mul_f64(self.lease_duration.div_duration_f64(forced_stop))
+    }
+
     /// How long a request goes unanswered before another is sent beside it.
     pub fn patience(&self) -> Duration {
         (self.validity().saturating_sub(self.retry_period) / 3)

@@ -220,7 +220,10 @@ impl Machine {
                 self.standing_since.map_or(free_at, |since| since.max(free_at)) + head_start
             }
         };
-        if self.gives_way(step) && !step.reached(our_turn + self.settings.timings.turn_of_all_others()) {
+        // At an expiry the others' turn comes by their clocks, which may be slower than ours.
+        let timings = &self.settings.timings;
+        let drift = record.and_then(Record::holder).map_or(Duration::ZERO, |_| timings.greatest_drift());
+        if self.gives_way(step) && !step.reached(our_turn + drift + timings.turn_of_all_others()) {
             return Some(Reason::StandingAside);
         }
         (!step.reached(our_turn)).then_some(Reason::SuccessorFirst)

@@ -149,7 +149,7 @@ pub const BUGS: &[Bug] = &[
     bug("invitation-goes-unanswered", "machine/succession.rs", "term.is_some_and(|record| invites(record, me))", "false"),
     bug("newcomer-displaces-the-chosen", "machine/succession.rs", "record.step_down.is_some()", "false"),
     bug("giving-way-keeps-its-place", "machine/plan.rs", "Record { successor: None, ..base }", "Record { ..base }"),
-    bug("giving-way-goes-first", "machine/plan.rs", "self.settings.timings.turn_of_all_others()", "Duration::ZERO"),
+    bug("giving-way-goes-first", "machine/plan.rs", "drift + timings.turn_of_all_others()", "drift * 0"),
     bug("oldest-stays-next", "machine/succession.rs", "newcomer && next != me", "false"),
     bug("newcomer-yields-to-old-standby", "machine/succession.rs", "entry.is_some_and(|entry| entry.newcomer)", "entry.is_some()"),
     bug("standbys-fight-to-be-next", "machine/succession.rs", "self.newcomer_attempts > 0", "true"),

@@ -39,6 +39,12 @@ fn no_history_waives_a_trial_for_one_request_that_was_in_vain_twice() {
     assert_eq!(run(466_117..466_118).histories, 1);
 }
 
+/// A revision that hangs is restarted again and again, on a clock that is half as fast again as the good one's.
+#[test]
+fn no_history_lets_a_fast_clock_keep_a_failed_revision_in_the_lead() {
+    assert_eq!(run(582_187..582_188).histories, 1);
+}
+
 #[test]
 fn a_seed_replays_to_the_message() {
     for seed in 0..20 {
