@@ -9,7 +9,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Durations, Leadership, Reason, Stats, Status, lease::Lease};
+use crate::{Durations, Leadership, Reason, Stats, Status, replica::Replica};
 
 /// The metrics of one or more elections, from [`Election::metrics`](crate::Election::metrics).
 ///
@@ -84,7 +84,7 @@ impl Collector for Metrics {
 
 impl Metrics {
     fn encode_shards(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let sharded = self.elections.iter().map(|(_, of)| &of.replica).filter(|it| it.shards.get().is_some());
+        let sharded = self.elections.iter().map(|(_, of)| &of.replica).filter(|it| it.shows_shards());
         let help = "How long the current term of each shard has worked. 0 for a shard that the replica does not hold.";
         let mut family = encoder.encode_descriptor(
             "kube_handover_shard_working_seconds",
@@ -94,9 +94,7 @@ impl Metrics {
         )?;
         for (replica, (name, identity)) in sharded.filter_map(|replica| Some((replica, replica.names.get()?)))
         {
-            // The shards of a layout that waits for its turn are not without a worker.
-            let is_in_use = |lease: &Lease| lease.snapshot.borrow().reason != Reason::OtherLayout;
-            for (shard, lease) in replica.leases().iter().enumerate().filter(|(_, lease)| is_in_use(lease)) {
+            for (shard, lease) in replica.leases().iter().enumerate() {
                 let labels = [
                     ("name", name.name()),
                     ("lease_namespace", name.namespace()),
@@ -108,6 +106,22 @@ impl Metrics {
             }
         }
         Ok(())
+    }
+}
+
+impl Replica {
+    /// The shards of a layout that waits for its turn are not without a worker.
+    fn shows_shards(&self) -> bool {
+        let Some((leases, sharding)) = self.shards.get().zip(self.commons.sharding.get()) else {
+            return false;
+        };
+        leases
+            .whole
+            .snapshot
+            .borrow()
+            .holder
+            .as_ref()
+            .is_none_or(|holder| *holder == sharding.layout.holder())
     }
 }
 

@@ -89,6 +89,18 @@ async fn without_rights_on_its_shards_a_replica_is_not_ready_and_leaves_the_leas
 }
 
 #[tokio::test]
+async fn a_replica_that_waits_for_one_leader_shows_no_shard_as_idle_even_if_it_is_not_ready() {
+    let scene = Scene::new(LONG).await;
+    let _one = scene.candidate("one").lead().await;
+    let failing = kube_handover::Check::new("cache", async || Err("empty".into())).gates_election(true);
+    let plan = sharded(&scene, "new", 4).with(|it| it.check(failing));
+    let metrics = plan.election.metrics();
+    let new = plan.spawn(Election::serve);
+    new.proxy.succeeded(Requests::reads().filter(|request| request.path.ends_with(LEASE))).await;
+    eventually("it shows no shard", async || (!metrics.to_string().contains("shard=\"")).then_some(())).await;
+}
+
+#[tokio::test]
 async fn the_verbs_of_a_candidate_are_enough() {
     let (scene, judges) = (Scene::new(LONG).await, Judges::new());
     let user = scene.namespace.user(kube_handover_lab::CANDIDATE_VERBS).await;
