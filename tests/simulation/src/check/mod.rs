@@ -115,6 +115,8 @@ pub struct Judge {
     /// Renewals since the healing, by an undisturbed leader.
     steady: Option<(Pid, u32)>,
     healed: bool,
+    /// What was left to wait for when the leader was due.
+    delay: Duration,
 }
 
 impl Judge {
@@ -128,11 +130,12 @@ impl Judge {
             due: scenario.healed_at() + time_to_recover(scenario) + time_for_trials(scenario),
             steady: None,
             healed: false,
+            delay: Duration::ZERO,
         }
     }
 
     pub fn has_seen_enough(&self, now: Duration) -> bool {
-        self.report.violation.is_some() || now > self.due || self.is_settled()
+        self.report.violation.is_some() || now > self.due + self.delay || self.is_settled()
     }
 
     pub fn finish(mut self, now: Duration) -> Report {
@@ -170,6 +173,7 @@ impl Judge {
         self.trials.check(&self.ledger, now, fact)?;
         match fact {
             Fact::Healed => self.healed = true,
+            Fact::Stored { .. } if now <= self.due => self.delay = self.trials.delay(&self.ledger),
             Fact::Started { .. } => self.conduct.push(Conduct::new()),
             Fact::Did(_, Action::Begin { .. }) => self.overlaps.on_begin(&self.ledger, excuses)?,
             Fact::Did(pid, Action::Extend { .. }) if self.healed && self.ledger.is_leading(pid) => {

@@ -9,11 +9,13 @@ use kube_handover_proto::{
 use super::{Verdict, ledger::Ledger, require};
 use crate::{
     fact::{Fact, Pid},
-    scenario::{Revision, secs},
+    scenario::{Node, Program, Revision, secs},
 };
 
 /// The least that a revision waits after a trial that it did not pass.
 const SHORTEST_PAUSE: Duration = secs(60);
+/// What it waits after its first trial, if that never finished.
+const FIRST_PAUSE: Duration = secs(600);
 
 #[derive(Default)]
 pub struct Trials {
@@ -104,6 +106,19 @@ impl Trials {
             let stands = process.alive && process.node.probed && process.node.witness_of.is_none();
             stands && !pod.ready && !process.node.revision.is_some_and(has_failed)
         })
+    }
+
+    /// How much longer a steady leader may take. A sound revision whose trial was cut off counts as failed, and until
+    /// its pause is over it only races with those that keep exiting.
+    pub fn delay(&self, ledger: &Ledger) -> Duration {
+        let mut nodes = ledger.processes.iter().map(|process| &process.node);
+        let is_cut_off = |revision: Revision| {
+            let state = self.stored.as_ref().and_then(|record| state(record, revision));
+            matches!((revision.program, state), (Program::Passes(_), Some(RevisionState::Tried(_))))
+        };
+        let races =
+            nodes.clone().any(Node::keeps_exiting) && nodes.any(|node| node.revision.is_some_and(is_cut_off));
+        if races { FIRST_PAUSE } else { Duration::ZERO }
     }
 
     fn unproven(&self, ledger: &Ledger, pid: Pid) -> Option<Revision> {

@@ -45,6 +45,12 @@ fn no_history_lets_a_fast_clock_keep_a_failed_revision_in_the_lead() {
     assert_eq!(run(582_187..582_188).histories, 1);
 }
 
+/// Two revisions keep exiting, and a sound one has lost its first trial to an outage.
+#[test]
+fn no_history_keeps_a_sound_revision_out_beyond_its_pause() {
+    assert_eq!(run(408_017..408_018).histories, 1);
+}
+
 #[test]
 fn a_seed_replays_to_the_message() {
     for seed in 0..20 {
