@@ -11,25 +11,23 @@ use serde_json::json;
 
 use super::{Judges, each_holds, held, is_listed, sharded};
 
+/// Who wins a free shard rests on a head start, which a busy machine can miss. The simulation counts the moves.
 #[tokio::test]
-async fn replicas_come_to_equal_shares_and_a_rollout_moves_each_shard_once() {
+async fn replicas_come_to_equal_shares_and_a_rollout_moves_only_each_leavers_shards() {
     let (scene, judges) = (Scene::new(LONG).await, Judges::new());
     let start = |name, revision| judges.start(sharded(&scene, name, 6).with(|it| it.revision(revision)));
     let mut old = ["a", "b", "c"].map(|name| start(name, "1"));
     each_holds(2, &old.each_ref()).await;
-    let before = judges.workers();
 
     let mut new = Vec::new();
-    for (leaver, name) in old.iter_mut().zip(["x", "y", "z"]) {
-        let (newcomer, inheritance) = (start(name, "2"), held(leaver));
+    for (leaver, (old_name, name)) in old.iter_mut().zip([("a", "x"), ("b", "y"), ("c", "z")]) {
+        let before = judges.once_all_work().await;
+        new.push(start(name, "2"));
         is_listed(&scene, name).await;
         leaver.stop().await.unwrap();
-        each_holds(2, &[&newcomer]).await;
-        assert_eq!(held(&newcomer), inheritance);
-        new.push(newcomer);
+        judges.assert_only_moved_from(old_name, before).await;
     }
-    let moves = judges.workers().into_iter().zip(before).map(|(after, before)| after.len() - before.len());
-    assert_eq!(Vec::from_iter(moves), [1; 24]);
+    each_holds(2, &Vec::from_iter(&new)).await;
     let watches = new[0].proxy.log(Requests::watches());
     assert!(!watches.is_empty() && watches.iter().all(|watch| !watch.path.contains("fieldSelector")));
 }
@@ -80,12 +78,10 @@ async fn a_replica_that_is_cut_off_costs_only_its_own_shards() {
     let (scene, judges) = (Scene::new(SHORT).await, Judges::new());
     let [a, b, c] = ["a", "b", "c"].map(|name| judges.start(sharded(&scene, name, 6)));
     each_holds(2, &[&a, &b, &c]).await;
-    let before = judges.workers();
+    let before = judges.once_all_work().await;
     c.proxy.cut_off();
     each_holds(3, &[&a, &b]).await;
-    for (after, before) in judges.workers().into_iter().zip(before) {
-        assert_eq!(after.len() - before.len(), usize::from(before.last().unwrap() == "c"), "{after:?}");
-    }
+    judges.assert_only_moved_from("c", before).await;
 }
 
 #[tokio::test]

@@ -49,6 +49,20 @@ impl Judges {
             .await;
     }
 
+    /// The [`workers`](Self::workers), once every key has one at work.
+    async fn once_all_work(&self) -> Vec<Vec<String>> {
+        eventually("every key has a worker", async || self.0.iter().all(Judge::is_working).then_some(()))
+            .await;
+        self.workers()
+    }
+
+    /// Checks that since `before`, all keys of `leaver` have had a new worker, and no other key has.
+    async fn assert_only_moved_from(&self, leaver: &str, before: Vec<Vec<String>>) {
+        for (after, before) in self.once_all_work().await.into_iter().zip(before) {
+            assert_eq!(after.len() > before.len(), before.last().unwrap() == leaver, "{after:?}");
+        }
+    }
+
     /// Who has worked on each key, in order. Checks that nobody overlapped and that tokens grew.
     #[track_caller]
     fn workers(&self) -> Vec<Vec<String>> {
