@@ -87,7 +87,8 @@ impl Machine {
             self.reads.send(step, (), Request::Get, connection);
             step.reached(step.now + timings.patience());
         }
-        if matches!(self.reason, Reason::Starting | Reason::HeldByOther | Reason::HolderMayBeWorking) {
+        use Reason::{HeldByOther, HolderMayBeWorking, OtherLayout, Starting};
+        if matches!(self.reason, Starting | HeldByOther | HolderMayBeWorking | OtherLayout) {
             self.reason = self.reads.trouble().unwrap_or(self.reason);
         }
     }
