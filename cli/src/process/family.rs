@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::Context;
-use rustix::process::{Pid, geteuid, getpgid, getpgrp, getpid, getppid, getsid, set_child_subreaper};
+use rustix::process::{Pid, geteuid, getpid, getppid, set_child_subreaper};
 use tracing::warn;
 
 use super::{
@@ -144,7 +144,7 @@ impl ProcessFamily {
 
     /// Passes a signal on to COMMAND, if it runs and the terminal has not sent it the same.
     pub fn forward(&self, signal: Received) {
-        let has_it = |pid: &Pid| signal.from_terminal && getpgid(Some(*pid)) == Ok(getpgrp());
+        let has_it = |pid: &Pid| signal.from_terminal && sys::is_in_our_group(*pid);
         self.command.filter(|pid| !has_it(pid)).into_iter().for_each(|pid| send(pid, signal.number));
     }
 
@@ -241,7 +241,7 @@ fn group() -> ProcessGroup {
     let has_terminal = io::stdin().is_terminal() || File::open("/dev/tty").is_ok();
     if !has_terminal {
         ProcessGroup::Own
-    } else if getppid().is_some_and(Pid::is_init) && getsid(None) == Ok(getpid()) {
+    } else if getppid().is_some_and(Pid::is_init) && sys::leads_session() {
         // No shell does job control here. From another session, the terminal can still be read as stdin.
         ProcessGroup::OwnSession
     } else {

@@ -74,6 +74,17 @@ pub fn inherited(number: RawFd) -> Option<OwnedFd> {
     }
 }
 
+/// A session or group whose leader is outside our PID namespace has the number 0, on which rustix panics.
+pub fn leads_session() -> bool {
+    // SAFETY: the calls take and give integers.
+    unsafe { libc::getsid(0) == libc::getpid() }
+}
+
+pub fn is_in_our_group(process: Pid) -> bool {
+    // SAFETY: the calls take and give integers.
+    unsafe { libc::getpgid(process.as_raw_pid()) == libc::getpgrp() }
+}
+
 pub fn is_ignored(signal: i32) -> bool {
     disposition(signal) == Some(libc::SIG_IGN)
 }
