@@ -1,9 +1,10 @@
-//! Following one Lease: by watch, or by polling where that is forbidden or broken.
+//! Following one Lease, and its shards if it is divided: by watch, or by polling where that is forbidden or broken.
 
 use std::time::Duration;
 
 use futures::{
-    Stream, StreamExt,
+    StreamExt,
+    future::try_join_all,
     stream::{self, LocalBoxStream},
 };
 use kube_handover::{
@@ -11,12 +12,14 @@ use kube_handover::{
     internals::{Leases, RequestError},
 };
 use kube_handover_proto::{
-    Record, WatchEvent,
-    commands::{Observation, Verdict},
+    Record, ShardIndex, WatchEvent,
+    commands::{Divided, Observation, Verdict},
 };
 use tokio::time::{Instant, sleep, timeout};
 
 const POLL_PERIOD: Duration = Duration::from_millis(500);
+/// What each further Lease adds to that.
+const POLL_PER_SHARD: Duration = Duration::from_millis(10);
 /// A watch that is silent for this long may be dead, and is replaced after a read.
 const WATCH_SILENCE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(200);
@@ -69,7 +72,8 @@ impl RetryWindow {
 }
 
 enum LeaseChange {
-    Read(Result<Option<Record>, RequestError>),
+    /// The Lease, and then its shards.
+    Read(Result<Vec<Observation>, RequestError>),
     Watched(WatchEvent),
 }
 
@@ -77,6 +81,10 @@ pub struct Follower {
     pub observation: Observation,
     /// Why the last read failed, if it did.
     pub trouble: Option<RequestError>,
+    /// By shard. After a change of their count it is empty until they have been read.
+    shards: Vec<Observation>,
+    leases: Leases,
+    name: String,
     began: Instant,
     changes: LocalBoxStream<'static, LeaseChange>,
 }
@@ -88,53 +96,129 @@ impl Follower {
         if observation.record().is_none() {
             window.retry(async || leases.check_namespace().await).await?;
         }
-        let changes = changes(leases.clone(), name.to_owned()).boxed_local();
-        Ok(Self { observation, trouble: None, began: Instant::now(), changes })
+        let mut follower = Self {
+            observation,
+            trouble: None,
+            shards: Vec::new(),
+            leases: leases.clone(),
+            name: name.to_owned(),
+            began: Instant::now(),
+            changes: stream::pending().boxed_local(),
+        };
+        let shards = window.retry(async || read(leases, &follower.names()[1..]).await).await?;
+        follower.adopt(shards);
+        Ok(follower)
     }
 
     pub fn now(&self) -> kube_handover_proto::Instant {
         kube_handover_proto::Instant(self.began.elapsed())
     }
 
+    pub fn is_divided(&self) -> bool {
+        self.count() > 0
+    }
+
+    /// `None` also while the shards have yet to be read.
+    pub fn divided(&self) -> Option<Divided<'_>> {
+        Divided::of(&self.observation, |shard| self.shards.get(usize::from(shard)))
+    }
+
     /// Waits for a change, or for a moment, since silence changes verdicts too. Returns whether a term began.
     pub async fn step(&mut self) -> bool {
         let Ok(Some(change)) = timeout(TICK, self.changes.next()).await else { return false };
-        let is_news =
-            |record: &Record| self.observation.record().is_none_or(|known| known.version < record.version);
-        let record = match change {
-            LeaseChange::Read(Ok(record)) => record,
-            LeaseChange::Watched(WatchEvent::Changed(record)) if is_news(&record) => Some(record),
-            LeaseChange::Watched(WatchEvent::Deleted(record)) if is_news(&record) => None,
-            LeaseChange::Watched(_) => return false,
+        let (now, count) = (self.now(), self.count());
+        let (began, read) = match change {
+            LeaseChange::Read(Ok(mut read)) => {
+                self.trouble = None;
+                (self.observation.update(now, read.remove(0).record().cloned()), read)
+            }
             LeaseChange::Read(Err(error)) => {
                 self.trouble = Some(error);
                 return false;
             }
+            LeaseChange::Watched(WatchEvent::Changed(record)) => (self.on_event(record, Some), Vec::new()),
+            LeaseChange::Watched(WatchEvent::Deleted(record)) => {
+                (self.on_event(record, |_| None), Vec::new())
+            }
+            LeaseChange::Watched(_) => return false,
         };
-        self.trouble = None;
-        self.observation.update(self.now(), record)
+        if self.count() != count {
+            self.adopt(Vec::new());
+        } else if self.shards.len() < read.len() {
+            self.adopt(read);
+        } else {
+            self.shards
+                .iter_mut()
+                .zip(read)
+                .for_each(|(shard, read)| _ = shard.update(now, read.record().cloned()));
+        }
+        began
     }
 
-    /// Watches for as long as the verdict needs. An outage meanwhile is an error, not the holder's silence.
-    pub async fn verdict(&mut self) -> Result<Verdict, RequestError> {
+    /// Watches for as long as `judge` needs. An outage meanwhile is an error, not the holder's silence.
+    pub async fn until<T>(&mut self, judge: impl Fn(&Self) -> Option<T>) -> Result<T, RequestError> {
         loop {
-            if let Some(verdict) = self.observation.verdict(self.now()) {
-                return self.trouble.take().map_or(Ok(verdict), Err);
-            }
-            self.step().await;
+            let (judged, is_blind) = (judge(self), self.is_divided() && self.shards.is_empty());
+            match (self.trouble.take_if(|_| judged.is_some() || is_blind), judged) {
+                (Some(error), _) => return Err(error),
+                (None, Some(judged)) => return Ok(judged),
+                (None, None) => self.step().await,
+            };
         }
+    }
+
+    /// That of the Lease itself, whatever its shards do.
+    pub async fn verdict(&mut self) -> Result<Verdict, RequestError> {
+        self.until(|follower| follower.observation.verdict(follower.now())).await
+    }
+
+    fn count(&self) -> u16 {
+        self.observation.record().and_then(Record::division).map_or(0, |division| division.layout.count)
+    }
+
+    fn names(&self) -> Vec<String> {
+        let shards = (0..self.count()).map(|shard| ShardIndex(shard).lease(&self.name));
+        std::iter::once(self.name.clone()).chain(shards).collect()
+    }
+
+    /// Returns whether a term of the Lease itself began.
+    fn on_event(&mut self, record: Record, state: fn(Record) -> Option<Record>) -> bool {
+        let (now, name) = (self.now(), record.name().unwrap_or_default());
+        let is_whole = name == self.name;
+        let observation = match ShardIndex::in_lease(name) {
+            _ if is_whole => Some(&mut self.observation),
+            Some((divided, shard)) if divided == self.name => self.shards.get_mut(usize::from(shard)),
+            _ => None,
+        };
+        let is_news = |it: &&mut Observation| it.record().is_none_or(|known| known.version < record.version);
+        let Some(observation) = observation.filter(is_news) else { return false };
+        self.trouble = None;
+        observation.update(now, state(record)) && is_whole
+    }
+
+    /// Follows these shards from now on. If the Lease has more, it reads until it has them.
+    fn adopt(&mut self, shards: Vec<Observation>) {
+        self.shards = shards.into_iter().map(|shard| shard.begun_at(self.now())).collect();
+        let (names, is_complete) = (self.names(), self.shards.len() == usize::from(self.count()));
+        let pause = POLL_PERIOD + POLL_PER_SHARD * self.count().into();
+        // Each watch lasts until anything goes wrong. The read that follows names the trouble.
+        let rounds = stream::repeat((self.leases.clone(), names)).enumerate();
+        let changes = rounds.flat_map(move |(round, (leases, names))| {
+            let events = is_complete.then(|| leases.watch((names.len() == 1).then(|| &*names[0])));
+            let watched = stream::unfold(Box::pin(stream::iter(events).flatten()), async |mut events| {
+                Some((LeaseChange::Watched(timeout(WATCH_SILENCE, events.next()).await.ok()??), events))
+            });
+            watched.chain(stream::once(async move {
+                if is_complete || round > 0 {
+                    sleep(pause).await;
+                }
+                LeaseChange::Read(read(&leases, &names).await)
+            }))
+        });
+        self.changes = changes.boxed_local();
     }
 }
 
-/// Each watch lasts until anything goes wrong. The read that follows names the trouble.
-fn changes(leases: Leases, name: String) -> impl Stream<Item = LeaseChange> {
-    stream::repeat((leases, name)).flat_map(|(leases, name)| {
-        let watched = stream::unfold(Box::pin(leases.watch(&name)), async |mut events| {
-            Some((LeaseChange::Watched(timeout(WATCH_SILENCE, events.next()).await.ok()??), events))
-        });
-        watched.chain(stream::once(async move {
-            sleep(POLL_PERIOD).await;
-            LeaseChange::Read(leases.get(&name).await.map(|seen| seen.record().cloned()))
-        }))
-    })
+async fn read(leases: &Leases, names: &[String]) -> Result<Vec<Observation>, RequestError> {
+    try_join_all(names.iter().map(|name| leases.get(name))).await
 }

@@ -31,6 +31,7 @@ mod release_after;
 #[cfg(target_os = "linux")]
 mod run;
 mod secrets;
+mod sharded;
 mod status;
 mod step_down;
 mod stop_signal;
@@ -118,6 +119,10 @@ pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     if is_called(process::errand::KEEPER) {
         return process::errand::keep();
+    }
+    #[cfg(target_os = "linux")]
+    if is_called(process::copy::KEEPER) {
+        return process::copy::keep();
     }
     if is_called(plugin_completion::PROGRAM) {
         return plugin_completion::main();

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use crate::{
     clock, cluster, duration,
-    process::{self, CommandLine, KillCause, ProcessFamily, Received, SignalEvent, Signals},
+    process::{CommandLine, KillCause, ProcessFamily, Received, SignalEvent, Signals},
 };
 
 /// How long a silent API server can delay the program's start.
@@ -53,8 +53,7 @@ Examples:
   kube-handover release-after --lease cert-manager-controller --holder \"$POD_NAME-external-*\" -- /controller";
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
-    let (mut signals, mut family) =
-        (Signals::listen(args.command.stops_on())?, ProcessFamily::adopt_orphans()?);
+    let (mut signals, family) = (Signals::listen(args.command.stops_on())?, ProcessFamily::adopt_orphans()?);
     let config = cluster.config()?;
     let leases = Leases::new(config.clone(), Some(&args.lease))?;
     let release_timeout = args.release_timeout.unwrap_or(TIME_TO_RELEASE);
@@ -87,7 +86,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         family.start(&args.command, &[], None)?;
         let reading = reading.then(|()| std::future::pending());
         tokio::select! {
-            hurried = supervise(&mut family, &mut signals, &args) => hurried,
+            hurried = supervise(&family, &mut signals, &args) => hurried,
             hurried = reading => hurried,
         }
     };
@@ -98,7 +97,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
             async { while !hurried && !matches!(signals.next().await, SignalEvent::Hurry(_)) {} };
         releaser.release(&program, release_timeout, second_signal).await;
     }
-    Ok(family.status().map_or(ExitCode::FAILURE, |status| process::exit_code(status).into()))
+    Ok(family.state().code.map_or(ExitCode::FAILURE, ExitCode::from))
 }
 
 /// `None` if nothing tells this pod's holder from another's.
@@ -128,7 +127,7 @@ fn report_dropped(signal: Received, command: &CommandLine) {
 }
 
 /// Returns once the family is gone, with whether a second request to stop has come.
-async fn supervise(family: &mut ProcessFamily, signals: &mut Signals, args: &Args) -> bool {
+async fn supervise(family: &ProcessFamily, signals: &mut Signals, args: &Args) -> bool {
     let mut hurried = false;
     while family.has_command() {
         let event = family.next(signals).await;
@@ -142,7 +141,7 @@ async fn supervise(family: &mut ProcessFamily, signals: &mut Signals, args: &Arg
         }
     }
     let mut drained = pin!(sleep(args.drain_timeout).fuse());
-    while family.is_alive() {
+    while family.state().is_alive {
         let cause = tokio::select! {
             event = family.next(signals) => match event {
                 SignalEvent::Hurry(_) => KillCause::SecondSignal,
@@ -152,7 +151,7 @@ async fn supervise(family: &mut ProcessFamily, signals: &mut Signals, args: &Arg
         };
         hurried |= matches!(cause, KillCause::SecondSignal);
         family.kill();
-        cause.log(family.status().map(process::exit_code));
+        cause.log(family.state().code);
     }
     hurried
 }

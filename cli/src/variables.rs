@@ -134,7 +134,11 @@ mod tests {
             is_setting("KUBE_HANDOVER_LEASE".as_ref()) && !is_setting("KUBE_HANDOVER_LOG_LEVEL".as_ref())
         );
         for (_, variable) in names() {
-            assert!(!["KUBE_HANDOVER_IDENTITY", "KUBE_HANDOVER_TOKEN"].contains(&variable.as_str()));
+            assert!(
+                !["IDENTITY", "TOKEN", "SHARD", "SHARD_COUNT"]
+                    .map(|it| format!("KUBE_HANDOVER_{it}"))
+                    .contains(variable)
+            );
             let is_link =
                 variable.ends_with("_SERVICE_HOST") || variable.split('_').any(|word| word == "PORT");
             assert!(!is_link, "a Service named kube-handover, or kube-handover-*, sets {variable}");

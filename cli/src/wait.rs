@@ -1,10 +1,12 @@
-//! `wait`: succeeds once a leader is seen to be alive.
+//! `wait`: succeeds once a leader is seen to be alive, or one for each shard.
 
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{bail, ensure};
-use kube_handover::internals::Leases;
-use kube_handover_proto::{Record, commands::Verdict};
+use kube_handover_proto::{
+    Instant, Record,
+    commands::{Observation, Verdict},
+};
 
 use crate::{
     cluster, duration,
@@ -47,7 +49,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     let mut window = RetryWindow::new(timeout);
     let mut follower = Follower::start(&leases, &args.name, &mut window).await?;
     loop {
-        match live_leader(&args, &leases, &follower) {
+        match live_leaders(&args, &follower) {
             Ok(leader) => return text::print(&leader).map(|()| ExitCode::SUCCESS),
             Err(failed) if window.is_over() => {
                 bail!("timed out after {}: {failed}", duration::show(timeout))
@@ -58,14 +60,28 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
 }
 
 /// Says who leads, or which check fails.
-fn live_leader(args: &Args, leases: &Leases, follower: &Follower) -> Result<String, String> {
-    let observation = &follower.observation;
+fn live_leaders(args: &Args, follower: &Follower) -> Result<String, String> {
     if let Some(error) = &follower.trouble {
         return Err(error.to_string());
+    } else if !follower.is_divided() {
+        return live_leader(args, &follower.observation, follower.now());
     }
-    let verdict = observation.verdict(follower.now());
-    let report =
-        |verdict| LeaseReport::new(leases.namespace(), &args.name, observation, follower.now(), verdict);
+    let divided = follower.divided().ok_or("the shards have not been read")?;
+    if divided.division.closing.is_some() {
+        return Err("the shards are being closed, so that another count or one leader can follow".into());
+    }
+    for (shard, observation) in divided.shards.iter().enumerate() {
+        live_leader(args, observation, follower.now())
+            .map_err(|failed| format!("shard {shard}: {failed}"))?;
+    }
+    let at = args.revision.as_ref().map(|revision| format!(" at revision {revision:?}")).unwrap_or_default();
+    Ok(format!("each of {} shards has a leader{at}", divided.shards.len()))
+}
+
+fn live_leader(args: &Args, observation: &Observation, now: Instant) -> Result<String, String> {
+    let verdict = observation.verdict(now);
+    // Only the remedy, which is not shown here, needs the Lease's names.
+    let report = |verdict| LeaseReport::new("", "", observation, now, verdict);
     let explain = |verdict| report(verdict).message;
     let Some(holder) = observation.record().and_then(Record::holder) else {
         return Err(format!("no leader: {}", verdict.map(explain).unwrap_or_default()));

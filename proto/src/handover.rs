@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Identity, Instant, Reason, Record, Tenure, Timestamp};
+use crate::{Identity, Instant, Reason, Record, SHARD_OF, Tenure, Timestamp};
 
 /// The change from one term to the next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -161,6 +161,10 @@ impl Chronicle {
 
     fn explain(&self, now: Instant, acquired: &Record) -> Option<Handover> {
         let (last, sign) = (self.last.as_ref()?, self.sign.as_ref()?);
+        // A shard's Lease is created, and swept, by a release that ends nobody's term.
+        if self.cause(last) == Cause::Released && last.label(SHARD_OF).is_some() {
+            return None;
+        }
         let deleted = self.absent || last.uid != acquired.uid;
         let cause = if deleted && !self.is_own_release(last) { Cause::Deleted } else { self.cause(last) };
         let drain = last.current_mark().and_then(|mark| mark.ending.as_ref()?.drain_millis);

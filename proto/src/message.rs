@@ -33,6 +33,7 @@ pub enum Input {
     /// The election ends with the current term, since parts of its work stop only with the process.
     LastTerm,
     /// For so long a standby is not next in line, and takes a free Lease only if nobody else has. It ends no term.
+    /// On the Lease `NAME`, it puts a sharded replica in reserve.
     GiveWay(Duration),
     /// After so long without a first term, the election ends as soon as another holder is seen to be at work.
     GiveUpAfter(Duration),

@@ -109,11 +109,9 @@ impl Leases {
     pub async fn get(&self, name: &str) -> Result<Observation, RequestError> {
         match self.exchange(name, Request::Get).await? {
             (Ok(lease), now) => self.observe(lease, now),
-            (Err(Reply::NotFound), now) => Ok(Observation::new(
-                Instant::default(),
-                None,
-                ServerTimes { now, created: None, renewal_stored: None },
-            )),
+            (Err(Reply::NotFound), now) => {
+                Ok(Observation::new(Instant::default(), None, ServerTimes { now, ..Default::default() }))
+            }
             (Err(refusal), _) => Err(self.refused(refusal)),
         }
     }
@@ -176,9 +174,9 @@ impl Leases {
         }
     }
 
-    /// The present state, and then each change.
-    pub fn watch(&self, name: &str) -> impl Stream<Item = WatchEvent> + use<> {
-        self.link.clone().watch(&self.namespace, Some(name), (|| ()) as fn())
+    /// The present state, and then each change: of one Lease, or without a `name` of all.
+    pub fn watch(&self, name: Option<&str>) -> impl Stream<Item = WatchEvent> + use<> {
+        self.link.clone().watch(&self.namespace, name, (|| ()) as fn())
     }
 
     /// Few may read namespaces, so of the server's refusals only a clear "not found" is an error.

@@ -6,7 +6,8 @@ use tokio::{runtime::Handle, task::JoinHandle};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Destination, Snapshot, events::Events, fenced::Gate, requests::Requests, route::Route, seat::Seat,
+    Destination, Snapshot, events::Events, fenced::Gate, metadata::Metadata, requests::Requests,
+    route::Route, seat::Seat,
 };
 use crate::{
     Error, Reason,
@@ -85,11 +86,12 @@ impl Driver {
             _ => Some(Gate::sought(api, lease)),
         });
         let has_events = settings.events && lease.inbox.part != Part::Whole;
+        let shard_of = lease.inbox.part.shard().filter(|_| around.has_shards).map(|_| settings.name.clone());
         Self {
             telemetry,
             gate,
             events: cluster.filter(|_| has_events).map(|api| Events::start(api, candidate.clone())),
-            requests: Requests::new(api, lease.inbox.clone()),
+            requests: Requests::new(api, lease.inbox.clone(), Metadata::new(shard_of)),
             continuity: Continuity::new(identity.clone(), &settings.timings, commons.clock.instant()),
             last_hooks: None,
             logged_wait: None,

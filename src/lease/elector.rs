@@ -153,6 +153,7 @@ impl Elector {
                 () = std::future::ready(()), if sleep.is_zero() && self.surroundings.has_shards => (Addressee::Due, Input::Tick),
                 Some(letter) = self.seats.inputs.recv() => match *letter {
                     (_, Input::ShowAbility) => (Addressee::Replica, Input::ShowAbility),
+                    (_, input @ Input::GiveWay(_)) => (Addressee::Lease(Part::Whole), input),
                     (part, input) => (Addressee::Lease(part), input),
                 },
                 () = tokio::time::sleep(sleep) => (Addressee::Due, Input::Tick),

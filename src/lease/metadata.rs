@@ -6,15 +6,20 @@
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::proto::{MarkState, Record, Request};
+use crate::proto::{MarkState, Record, Request, SHARD_OF, shard_label};
 
-#[derive(Default)]
 pub(super) struct Metadata {
+    /// The name of the divided Lease, if this is a shard of it.
+    shard_of: Option<String>,
     /// The Lease may have been written back, so a release gives it its owners if it has none.
     disowned: bool,
 }
 
 impl Metadata {
+    pub fn new(shard_of: Option<String>) -> Self {
+        Self { shard_of, disowned: false }
+    }
+
     pub fn add_to(&mut self, request: &mut Request, given: &ObjectMeta) {
         let ObjectMeta { labels, owner_references: owners, .. } = given;
         match request {
@@ -24,8 +29,11 @@ impl Metadata {
                     .is_some_and(|mark| mark.state == MarkState::Draining || mark.restores > 0);
                 self.disowned |= is_write_back;
                 let owner_references = owners.clone().filter(|_| !is_write_back);
-                let metadata =
-                    ObjectMeta { labels: labels.clone(), owner_references, ..ObjectMeta::default() };
+                let mut labels = labels.clone();
+                if let Some(divided) = &self.shard_of {
+                    labels.get_or_insert_default().insert(SHARD_OF.into(), shard_label(divided));
+                }
+                let metadata = ObjectMeta { labels, owner_references, ..ObjectMeta::default() };
                 record.foreign = Some(json!({ "metadata": metadata }).into());
             }
             Request::Update(record) if record.holder().is_none() && self.disowned => {

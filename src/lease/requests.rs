@@ -32,10 +32,10 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    pub fn new(api: Option<LeaseApi>, inbox: Inbox) -> Self {
+    pub fn new(api: Option<LeaseApi>, inbox: Inbox, metadata: Metadata) -> Self {
         Self {
             inbox,
-            metadata: Metadata::default(),
+            metadata,
             api,
             unopposed: Unopposed::default(),
             tasks: HashMap::new(),

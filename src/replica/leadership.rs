@@ -90,11 +90,14 @@ impl Leadership {
     pub fn stats(&self) -> Stats {
         let mut stats = self.replica.commons.telemetry.stats().clone();
         stats.continuity = *lock(&self.lease.figures);
-        // Under one name, a shard's count would seem to jump against that of the Lease `NAME` in a rollback.
-        stats
-            .continuity
-            .transitions
-            .take_if(|_| self.scope == Scope::Replica && self.replica.shards.get().is_some());
+        if let Some(sharded) = self.replica.shards.get().filter(|_| self.scope == Scope::Replica) {
+            // Under one name, a shard's count would seem to jump against that of the Lease `NAME` in a rollback.
+            stats.continuity.transitions = None;
+            for figures in sharded.shards.iter().skip(1).map(|lease| *lock(&lease.figures)) {
+                stats.continuity.expiries += figures.expiries;
+                stats.continuity.late_renewals += figures.late_renewals;
+            }
+        }
         stats.time_to_deadline = self.lease.term().map(|term| term.time_left());
         stats.working_for = self.lease.working_for();
         stats

@@ -8,6 +8,7 @@ mod many_leases;
 mod peers;
 mod relay;
 mod requests;
+mod shards;
 mod slow_start;
 mod targets;
 mod terms;
@@ -41,11 +42,12 @@ const STANDBYS_100: Scenario = Scenario {
 };
 
 /// These time no gap, and each has a module that measures it.
-const APART: [Scenario; 5] = [
+const APART: [Scenario; 6] = [
     requests::REQUESTS,
     terms::TERMS,
     requests::FAILED_ACQUIRES,
     idling::FOOTPRINT,
+    shards::SHARDS,
     many_leases::MANY_LEASES,
 ];
 
@@ -121,6 +123,7 @@ async fn measure_all(
             it if it == terms::TERMS => terms::measure(site, admin, series).await,
             it if it == idling::FOOTPRINT => idling::measure(site, series).await,
             it if it == many_leases::MANY_LEASES => many_leases::measure(site, series, leases).await,
+            it if it == shards::SHARDS => shards::measure(site, admin, series).await,
             _ => requests::measure(site, admin, series).await,
         };
         outcome.context(name)

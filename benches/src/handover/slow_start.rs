@@ -1,6 +1,7 @@
 //! A command under `run` that takes seconds to start: cold, and on warm standby.
 
 use std::{
+    ffi::OsString,
     io::{self, BufRead, BufReader, Write},
     net::{Ipv4Addr, TcpListener, TcpStream},
     time::{Duration, Instant},
@@ -54,26 +55,32 @@ fn cold(launch: &Launch) -> anyhow::Result<Command> {
 }
 
 fn warm(launch: &Launch) -> anyhow::Result<Command> {
-    let (mut command, port) = (launch.run(), free_port());
-    command.args(
-        ["ready-url", "promote", "demote"].map(|flag| format!("--{flag}=http://127.0.0.1:{port}/{flag}")),
-    );
-    command.arg("--").args(part::command_line(&WarmWorker { port })?);
+    let mut command = launch.run();
+    command.args(WarmWorker::under_run(START)?);
     Ok(command)
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct WarmWorker {
     port: u16,
+    start: Duration,
 }
 
 impl WarmWorker {
+    /// The last arguments of a `run` that has one on warm standby, which takes so long to start.
+    pub fn under_run(start: Duration) -> anyhow::Result<Vec<OsString>> {
+        let port = free_port();
+        let flags = ["ready-url", "promote", "demote"]
+            .map(|flag| format!("--{flag}=http://127.0.0.1:{port}/{flag}").into());
+        Ok(flags.into_iter().chain(["--".into()]).chain(part::command_line(&Self { port, start })?).collect())
+    }
+
     /// It takes its port at once, before another process does, and refuses every request until it has started.
     pub fn serve(self) -> io::Result<()> {
         let (listener, began) = (TcpListener::bind((Ipv4Addr::LOCALHOST, self.port))?, Instant::now());
         for connection in listener.incoming() {
             // A caller that has hung up is no reason to stop.
-            _ = answer(&connection?, began.elapsed() >= START);
+            _ = answer(&connection?, began.elapsed() >= self.start);
         }
         Ok(())
     }
@@ -82,12 +89,14 @@ impl WarmWorker {
 fn answer(mut connection: &TcpStream, has_started: bool) -> io::Result<()> {
     let lines = BufReader::new(connection).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let shard =
+        head.iter().find_map(|line| line.strip_prefix("Kube-Handover-Shard: ")?.parse().ok()).unwrap_or(0);
     match head.first().and_then(|request| request.split(' ').nth(1)) {
         _ if !has_started => {
             return connection.write_all(b"HTTP/1.1 503 Starting\r\nContent-Length: 0\r\n\r\n");
         }
-        Some("/promote") => say("started", 0),
-        Some("/demote") => say("stopped", 0),
+        Some("/promote") => say("started", shard),
+        Some("/demote") => say("stopped", shard),
         _ => {}
     }
     connection.write_all(b"HTTP/1.1 204 Done\r\n\r\n")

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use kube_handover::internals::Leases;
+use kube_handover_proto::Record;
 use serde_json::{Value, json};
 
 pub use self::service::name as service_name;
@@ -25,6 +26,9 @@ pub struct Args {
     /// Ask also for what `run --service` needs
     #[arg(long, value_name = "NAME", value_parser = service_name, conflicts_with = "release_after")]
     service: Option<String>,
+    /// Ask for what shards need. It is implied where the Lease is divided
+    #[arg(long, conflicts_with_all = ["release_after", "service"])]
+    shards: bool,
 }
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
@@ -32,6 +36,7 @@ pub const RBAC: &str = "rbac.authorization.k8s.io";
 const EXAMPLES: &str = "\
 Examples:
   kube-handover check worker
+  kube-handover check consumer --shards
   kube-handover check worker -n shop --as system:serviceaccount:shop:elector";
 
 struct RbacPermission {
@@ -70,14 +75,26 @@ pub enum Mode {
     ReleaseAfter,
 }
 
+/// The Leases that the rights are on.
+#[derive(Clone, Copy)]
+pub enum Reach<'a> {
+    Named(&'a str),
+    /// Shards need all of the namespace: one watch follows them, and another layout's may have to be released.
+    All,
+}
+
 impl Mode {
-    fn permissions(self, lease: &str) -> Vec<Narrowed> {
+    fn permissions(self, reach: Reach) -> Vec<Narrowed> {
         let all: &[RbacPermission] = match self {
             Self::Run => &PERMISSIONS,
             Self::ReleaseAfter => &TO_RELEASE,
         };
-        // RBAC cannot narrow a create to a name.
-        all.iter().map(|it| (it, Vec::from_iter((it.verb != "create").then(|| lease.to_owned())))).collect()
+        let names = |permission: &RbacPermission| match reach {
+            // RBAC cannot narrow a create to a name.
+            Reach::Named(lease) if permission.verb != "create" => vec![lease.to_owned()],
+            _ => Vec::new(),
+        };
+        all.iter().map(|permission| (permission, names(permission))).collect()
     }
 
     /// The Role's name. Each mode has its own, since applying a Role replaces its rules.
@@ -93,8 +110,8 @@ impl Mode {
 type Narrowed = (&'static RbacPermission, Vec<String>);
 
 /// The rules of a Role that passes the check.
-pub fn rules(lease: &str, mode: Mode, service: Option<&str>) -> Value {
-    let all = [mode.permissions(lease), service.map(service::permissions).unwrap_or_default()].concat();
+pub fn rules(reach: Reach, mode: Mode, service: Option<&str>) -> Value {
+    let all = [mode.permissions(reach), service.map(service::permissions).unwrap_or_default()].concat();
     let rule = |same: &[Narrowed]| {
         let ((first, names), verbs) = (&same[0], Vec::from_iter(same.iter().map(|(it, _)| it.verb)));
         let mut rule = json!({ "apiGroups": [first.group], "resources": [first.resource], "verbs": verbs });
@@ -173,7 +190,14 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     };
 
     let mode = if args.release_after { Mode::ReleaseAfter } else { Mode::Run };
-    let permissions = mode.permissions(&args.name);
+    // Whoever may not read the Lease learns that below.
+    let is_divided =
+        async || asker.get(&args.name).await.is_ok_and(|it| it.record().and_then(Record::division).is_some());
+    let has_shards = args.shards || (mode == Mode::Run && is_divided().await);
+    if has_shards {
+        text::print("# with shards, these are needed on all Leases of the namespace")?;
+    }
+    let permissions = mode.permissions(if has_shards { Reach::All } else { Reach::Named(&args.name) });
     let missing = review(&leases, &permissions).await?;
     if !missing.is_empty() {
         let remedy =

@@ -118,6 +118,9 @@ pub struct BothFlags {
 #[command(next_help_heading = "For `run`, whose help says more")]
 #[serde(rename_all = "kebab-case")]
 pub struct RunFlags {
+    /// Share so many shards among the pods, with one copy of the program for each
+    #[arg(long, value_name = "N", value_parser = crate::sharded::count())]
+    shards: Option<u16>,
     /// How long standbys wait for a silent leader
     #[arg(long, value_name = "D", value_parser = duration, allow_hyphen_values = true)]
     lease_duration: Option<String>,

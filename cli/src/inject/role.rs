@@ -10,7 +10,7 @@ use super::{
     workload::Workload,
     wrapper::Wrapper,
 };
-use crate::check::{self, Mode, RBAC};
+use crate::check::{self, Mode, RBAC, Reach};
 
 const DEFAULT_ACCOUNT: &str = "default";
 
@@ -53,7 +53,12 @@ pub fn foreign(manifest: &Manifest, metadata: &Value) -> Option<&'static str> {
 
 /// Whether these are a wrapper's rules, for any Lease and Service, since a later run may change those.
 fn are_a_wrappers(rules: &[Value]) -> bool {
-    let known = [Mode::Run, Mode::ReleaseAfter].map(|mode| check::rules("any", mode, Some("any")));
+    let known = [
+        (Reach::All, Mode::Run),
+        (Reach::Named("any"), Mode::Run),
+        (Reach::Named("any"), Mode::ReleaseAfter),
+    ]
+    .map(|(reach, mode)| check::rules(reach, mode, Some("any")));
     let is_within = |rule: &Value, own: &Value| {
         ["apiGroups", "resources"].iter().all(|field| rule[field] == own[field])
             && items(&rule["resourceNames"]).len() == items(&own["resourceNames"]).len()
@@ -75,8 +80,10 @@ pub fn objects(workload: &Workload, wrapper: &Wrapper, plan: &InjectionPlan) -> 
     if let Some(home) = workload.namespace() {
         subject["namespace"] = home.into();
     }
+    let reach =
+        if plan.mode == Mode::Run && wrapper.has("shards") { Reach::All } else { Reach::Named(plan.lease) };
     let (version, rules) =
-        (format!("{RBAC}/v1"), check::rules(plan.lease, plan.mode, wrapper.setting("service").as_deref()));
+        (format!("{RBAC}/v1"), check::rules(reach, plan.mode, wrapper.setting("service").as_deref()));
     let role = json!({ "apiGroup": RBAC, "kind": "Role", "name": metadata["name"] });
     Ok([
         json!({ "apiVersion": version, "kind": "Role", "metadata": metadata, "rules": rules }),

@@ -11,6 +11,7 @@ use super::{
     workload::Workload,
     wrapper::Wrapper,
 };
+use crate::sharded;
 
 #[derive(Clone, Copy)]
 struct InputService<'a> {
@@ -47,6 +48,14 @@ pub fn settle(
             && !is_kept(service.name)
     };
     let unnamed = Vec::from_iter(services.iter().filter(is_unnamed).map(|service| service.name));
+    if wrapper.has("shards") {
+        sharded::ensure_none_needs_one_leader(|flag| flag == "service" && followed.is_some())?;
+        ensure!(
+            unnamed.is_empty(),
+            "these Services would reach any pod, whichever shards it has: {}; pass --keep-service NAME for each that may",
+            unnamed.join(", ")
+        );
+    }
     ensure!(
         unnamed.is_empty(),
         "these Services would also reach standbys: {}; pass --service NAME for the one that is to follow the \

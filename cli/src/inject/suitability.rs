@@ -2,7 +2,7 @@
 
 use anyhow::{bail, ensure};
 use kube_handover_proto::Timings;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::warn;
 
 use super::{
@@ -11,11 +11,11 @@ use super::{
     json::{fields, given, items, whole},
     manifest::{Manifest, is_live, may_be_in},
     pod::PodTemplate,
-    role,
+    probes, role,
     workload::{Workload, WorkloadKind},
     wrapper::Wrapper,
 };
-use crate::{check::Mode, duration};
+use crate::{check::Mode, duration, sharded};
 
 /// Tools that deploy, with the prefix of the labels and annotations by which each marks what it has applied.
 const DEPLOYERS: [(&str, &str); 2] =
@@ -56,6 +56,7 @@ impl Subject<'_> {
             return self.check_host_name();
         }
         settings.ensure_none_on(self.plan.lease)?;
+        self.check_shards()?;
         self.check_replicas()?;
         self.check_job()?;
         if !self.wrapper.is_warm() {
@@ -92,15 +93,43 @@ impl Subject<'_> {
         Ok(())
     }
 
+    fn check_shards(&self) -> anyhow::Result<()> {
+        if !self.wrapper.has("shards") {
+            return Ok(());
+        }
+        ensure!(!self.workload.kind.is_job(), "a job cannot have --shards, since a shard's work has no end");
+        sharded::ensure_none_needs_one_leader(|flag| match flag {
+            "once" => self.plan.args.for_run.once || self.wrapper.is_on(flag),
+            "fenced" => self.wrapper.is_on(flag),
+            // A Service that an earlier run has converted can still be given back.
+            "service" => false,
+            _ => self.wrapper.has(flag),
+        })?;
+        let is_own = |port: &Value| port["containerPort"] != json!(probes::served_port(self.wrapper));
+        if self.wrapper.has_copies() && items(&self.pod.container()["ports"]).iter().any(is_own) {
+            warn!(
+                reason = "port_of_copies",
+                "the container has a port, and several copies of the program run in one pod; let each add \
+                 KUBE_HANDOVER_SHARD to the number"
+            );
+        }
+        Ok(())
+    }
+
     /// The pods of a StatefulSet are often shards or members, and those of a DaemonSet serve their own nodes.
     fn check_replicas(&self) -> anyhow::Result<()> {
         if self.plan.args.consents.interchangeable {
             return Ok(());
         }
+        let effect = |pods| match self.wrapper.has("shards") {
+            true => format!("any of its {pods} could get any shard"),
+            false => format!("only one of its {pods} would work"),
+        };
         ensure!(
             self.workload.kind != WorkloadKind::DaemonSet,
-            "only one of its pods would work, which is wrong if each serves its own node; pass --interchangeable if \
-             any one can do the work of all"
+            "{}, which is wrong if each serves its own node; pass --interchangeable if \
+             any one can do the work of all",
+            effect("pods")
         );
         if self.workload.kind != WorkloadKind::StatefulSet {
             return Ok(());
@@ -119,8 +148,9 @@ impl Subject<'_> {
         let mut counts = scalers.map(most).chain([whole(&self.workload.spec()["replicas"])]);
         ensure!(
             counts.all(|count| count <= Some(1)),
-            "only one of its replicas would work, which is wrong for shards or the members of a cluster, and for \
-             pods that each have data of their own; pass --interchangeable if any one can do the work of all"
+            "{}, which is wrong for shards or the members of a cluster, and for \
+             pods that each have data of their own; pass --interchangeable if any one can do the work of all",
+            effect("replicas")
         );
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use kube_handover::{Check, internals};
-use kube_handover_proto::Timings;
+use kube_handover_proto::{ShardIndex, Timings};
 use serde_json::Value;
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
     json::{fields, items},
     pod::PodTemplate,
 };
-use crate::{check::Mode, secrets, variables, yaml};
+use crate::{check::Mode, secrets, sharded, variables, yaml};
 
 pub const FOLDER: &str = "/handover";
 const BINARY: &str = "/handover/kube-handover";
@@ -133,6 +133,11 @@ impl Wrapper {
         self.has("promote")
     }
 
+    /// Whether the program runs several times in one pod.
+    pub fn has_copies(&self) -> bool {
+        self.has("shards") && !self.is_warm()
+    }
+
     pub fn set(&mut self, name: &str, value: &str) {
         self.set_all(name, [value]);
     }
@@ -187,6 +192,11 @@ impl Wrapper {
             !(self.is_on("once") && self.is_warm()),
             "a job cannot have --promote, which starts it in every pod"
         );
+        for flag in ["startup-probe", "liveness-probe", "readiness-probe", "health-url"] {
+            if let Some(check) = self.setting(flag).filter(|_| self.has_copies()) {
+                sharded::ensure_names_shard(flag, &check)?;
+            }
+        }
         let usual = Timings::default();
         let timing = |name, usual| if self.has(name) { self.duration(name) } else { Some(usual) };
         let timings = || {
@@ -210,7 +220,10 @@ impl Wrapper {
         let known = Vec::from_iter(expanded.filter(|flag| !flag.contains("$(")));
         for name in ["ready-url", "health-url"] {
             let mut urls = known.iter().filter_map(|flag| value(flag, name));
-            urls.try_for_each(|url| internals::validate_check(&Check::http(name, url)))?;
+            urls.try_for_each(|url| match name == "health-url" && self.has("shards") {
+                true => internals::validate_check(&Check::http(name, sharded::filled(url, ShardIndex(0)))),
+                false => internals::validate_check(&Check::http(name, url)),
+            })?;
         }
         #[cfg(target_os = "linux")]
         self.parse(&known)?;

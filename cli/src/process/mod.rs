@@ -3,8 +3,11 @@
 //! All of it must run on the main thread. Orphans are handed to that thread, the parent-death signal
 //! follows it, and children of other threads (credential plugins) are left to their own parents.
 
+mod children;
+pub mod copy;
 pub mod errand;
 mod family;
+mod keeper;
 pub mod probe;
 mod search;
 mod signals;
@@ -20,14 +23,17 @@ use std::{
 };
 
 use anyhow::Context;
-pub use family::ProcessFamily;
+pub use family::{FamilyState, ProcessFamily};
+pub use keeper::Report;
 use rustix::process::Pid;
 pub use signals::{Received, SignalEvent, Signals};
 pub use sys::tie_to_parent;
 
 use crate::stop_signal::StopSignal;
 
-/// Keepers, which watch over an action or an exec probe, are copies of this binary.
+/// What a shell reports for SIGKILL.
+pub const KILLED: u8 = 128 + libc::SIGKILL as u8;
+/// Keepers, which watch over an action, an exec probe or a shard's copy of COMMAND, are this binary again.
 const THIS_BINARY: &str = "/proc/self/exe";
 
 /// Fails at the start, and not in a term, if no keeper can be started. `user` names what needs one.
@@ -36,7 +42,7 @@ pub fn check_keeper(user: &str) -> anyhow::Result<()> {
 }
 
 /// A variable's name, with the value that a child gets, or `None` to keep the child from inheriting it.
-pub type EnvOverride<'a> = (&'a str, Option<&'a str>);
+pub type EnvOverride = (&'static str, Option<String>);
 
 /// COMMAND, and how to stop it.
 #[derive(Clone, clap::Args)]
@@ -83,7 +89,7 @@ impl CommandLine {
     ) -> Result<Pid, CannotStart> {
         let inherited = env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));
         let inherited = inherited.filter(|(name, _)| !crate::variables::is_setting(name));
-        let added = variables.iter().filter_map(|&(name, value)| Some((name.into(), value?.into())));
+        let added = variables.iter().filter_map(|(name, value)| Some((name.into(), value.as_ref()?.into())));
         let entries = inherited.chain(added).map(|(name, value)| [name, value].join(OsStr::new("=")));
         let spawn = || {
             let program = CString::new(program.as_encoded_bytes())?;
@@ -131,6 +137,10 @@ impl CannotStart {
     }
 }
 
+pub fn log_start(pid: i32) {
+    tracing::info!(reason = "command_started", pid, "started the command");
+}
+
 /// Why COMMAND or its descendants got SIGKILL.
 #[derive(Clone, Copy)]
 pub enum KillCause {
@@ -157,7 +167,7 @@ impl KillCause {
 }
 
 /// A process's exit code as a shell reports it.
-pub fn exit_code(status: ExitStatus) -> u8 {
+fn exit_code(status: ExitStatus) -> u8 {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
     code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX)
 }

@@ -70,7 +70,7 @@ pub fn keep() -> ExitCode {
 
 async fn run_to_the_end() -> anyhow::Result<ExitCode> {
     let command = CommandLine::new(env::args().skip(1).collect()).context("there is no command")?;
-    let (mut signals, mut family) = (Signals::listen(StopSignal::TERM)?, ProcessFamily::adopt_orphans()?);
+    let (mut signals, family) = (Signals::listen(StopSignal::TERM)?, ProcessFamily::adopt_orphans()?);
     // This copy of stdout only tells when its reader has gone. It stays blocking, since the command shares it.
     let output = pipe::Sender::from_owned_fd_unchecked(io::stdout().as_fd().try_clone_to_owned()?)?;
     family.start(&command, &[], None)?;
@@ -80,12 +80,9 @@ async fn run_to_the_end() -> anyhow::Result<ExitCode> {
             _ = output.ready(Interest::ERROR) => break,
         }
     }
-    let status = family.status();
-    family.kill();
-    while family.is_alive() {
-        family.next(&mut signals).await;
-    }
-    Ok(match status.map(super::exit_code) {
+    let code = family.state().code;
+    family.kill_and_reap(&mut signals).await;
+    Ok(match code {
         Some(0) => ExitCode::SUCCESS,
         Some(code) => {
             _ = write!(io::stderr(), "(exit code {code})");

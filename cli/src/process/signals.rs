@@ -4,6 +4,7 @@ use std::{io, os::unix::net, time::Instant};
 
 use kube_handover::internals::SAME_SIGTERM_WITHIN;
 use libc::{SIGCHLD, SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
+use rustix::process::Pid;
 use signal_hook::iterator::{
     backend::{Pending, SignalDelivery},
     exfiltrator::WithRawSiginfo,
@@ -31,6 +32,11 @@ impl Received {
     /// What a shell reports for a program that has died of it.
     pub fn exit_code(self) -> u8 {
         u8::try_from(128 + self.number).unwrap_or(u8::MAX)
+    }
+
+    /// Whether that process has had it from the terminal too.
+    pub(super) fn has_reached(self, process: Pid) -> bool {
+        self.from_terminal && sys::is_in_our_group(process)
     }
 
     /// The signal as a `STOPSIGNAL`, if a container runtime may have sent it as one.

@@ -10,12 +10,18 @@ use hyper_util::rt::TokioIo;
 use kube_handover::{Check, Term, internals};
 use tokio::net::TcpStream;
 
-use crate::process::CommandLine;
+use crate::process::{CommandLine, check_keeper};
 
 #[derive(Clone)]
 pub enum WarmAction {
     Post(Url),
     Run(CommandLine),
+}
+
+/// How a warm COMMAND is switched.
+pub struct WarmActions {
+    pub promote: WarmAction,
+    pub demote: WarmAction,
 }
 
 #[derive(Clone)]
@@ -30,6 +36,17 @@ pub enum ActionFailure {
     /// The action may yet take effect.
     #[error("{0}")]
     InDoubt(String),
+}
+
+impl WarmAction {
+    /// Fails at the start, and not in a term, if it is a command that cannot be run.
+    pub fn checked(self, flag: &str) -> anyhow::Result<Self> {
+        if let Self::Run(command) = &self {
+            command.check().with_context(|| format!("--{flag}"))?;
+            check_keeper(&format!("a command as --{flag}"))?;
+        }
+        Ok(self)
+    }
 }
 
 impl FromStr for WarmAction {
@@ -96,13 +113,17 @@ impl Url {
 
     async fn exchange(&self, connection: TcpStream, term: &Term) -> anyhow::Result<StatusCode> {
         let query = self.0.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let request = Request::post(format!("{}{query}", self.0.path()))
+        let mut request = Request::post(format!("{}{query}", self.0.path()))
             .header(header::HOST, self.0.authority().map_or("", |authority| authority.as_str()))
             .header(header::CONNECTION, "close")
             .header(header::CONTENT_LENGTH, 0)
             .header("kube-handover-identity", term.identity().as_bytes())
-            .header("kube-handover-token", term.token().get())
-            .body(Empty::<Bytes>::new())?;
+            .header("kube-handover-token", term.token().get());
+        if let Some(shard) = term.shard() {
+            request = request.header("kube-handover-shard", shard.index());
+            request = request.header("kube-handover-shard-count", shard.count());
+        }
+        let request = request.body(Empty::<Bytes>::new())?;
         let (mut sender, connection) =
             http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(connection)).await?;
         let answer = async {

@@ -4,16 +4,17 @@ use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
 use anyhow::ensure;
 use kube_handover::{Reason, Term, internals};
-use kube_handover_proto::Trial;
+use kube_handover_proto::{ShardIndex, Trial};
 use tokio::{time::Instant, try_join};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
+    per_shard::PerShard,
     probe::{Probe, ProbeVerdict, Prober, Tolerance, awake_for},
     standby::Failing,
 };
-use crate::duration;
+use crate::{duration, sharded};
 
 /// The default start timeout, to which the time that the probes allow is added.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -27,14 +28,14 @@ const URL_HASTE: (Duration, Duration) = (Duration::from_millis(2), Duration::fro
 #[group(id = "health")]
 pub struct Flags {
     /// A Kubernetes probe in JSON. The other two wait until it passes, and COMMAND is killed if it fails
-    #[arg(long, value_name = "PROBE", value_parser = Probe::that_kills)]
-    startup_probe: Option<Probe>,
+    #[arg(long, value_name = "PROBE", value_parser = PerShard::parser(Probe::that_kills))]
+    startup_probe: Option<PerShard<Probe>>,
     /// A Kubernetes probe in JSON. If it fails, COMMAND is killed and the term ends as stalled
-    #[arg(long, value_name = "PROBE", value_parser = Probe::that_kills)]
-    liveness_probe: Option<Probe>,
+    #[arg(long, value_name = "PROBE", value_parser = PerShard::parser(Probe::that_kills))]
+    liveness_probe: Option<PerShard<Probe>>,
     /// A Kubernetes probe in JSON. --service reaches the leader only while it passes. It ends no term but a trial
-    #[arg(long, value_name = "PROBE")]
-    readiness_probe: Option<Probe>,
+    #[arg(long, value_name = "PROBE", value_parser = PerShard::parser(str::parse::<Probe>))]
+    readiness_probe: Option<PerShard<Probe>>,
     /// Short for a startup and a liveness probe: a term is starting until this answers, and stalled when it no longer does
     #[arg(long, value_name = "URL")]
     health_url: Option<String>,
@@ -56,39 +57,44 @@ pub struct ProgramHealth {
     readiness: Option<Probe>,
     start_timeout: Duration,
     health_timeout: Duration,
-    pub standby: Failing,
-    pub trial: Option<Trial>,
+    /// Whether a term has to show that it is healthy, even without a check.
+    proves_revision: bool,
 }
 
 /// Why the term has to end.
 struct Stalled(String);
 
 impl ProgramHealth {
-    pub fn new(flags: &Flags, revision: Option<String>) -> anyhow::Result<Self> {
-        let start_timeout =
-            flags.start_timeout.unwrap_or(START_TIMEOUT.saturating_add(flags.allowed_start()));
+    pub fn new(flags: &Flags, shard: Option<ShardIndex>, proves_revision: bool) -> anyhow::Result<Self> {
+        let [startup, liveness, readiness] =
+            flags.probes().map(|(flag, probe)| probe.map(|probe| probe.value(flag, shard)).transpose());
+        let (startup, liveness, readiness) = (startup?, liveness?, readiness?);
+        let allowed = allowed_start(startup.as_ref(), liveness.as_ref(), readiness.as_ref());
+        let start_timeout = flags.start_timeout.unwrap_or(START_TIMEOUT.saturating_add(allowed));
         ensure!(!start_timeout.is_zero(), "the start timeout must be above 0s");
         let timeout = flags.health_timeout;
         ensure!(!timeout.is_zero(), "the health timeout must be above 0s");
-        let url = flags.health_url.as_ref().map(|url| Probe::of_url(url, URL_PERIOD.min(timeout / 4)));
-        let mut url = url.transpose()?;
+        let url = flags
+            .health_url
+            .as_ref()
+            .map(|url| shard.map_or(url.clone(), |shard| sharded::filled(url, shard)));
+        let mut url = url.map(|url| Probe::of_url(&url, URL_PERIOD.min(timeout / 4))).transpose()?;
         if let Some(url) = &mut url {
             (url.timeout, url.tolerance, url.haste) = (timeout, Tolerance::Silence(timeout), URL_HASTE);
         }
         Ok(Self {
-            startup: flags.startup_probe.clone(),
+            startup,
             url,
-            liveness: flags.liveness_probe.clone(),
-            readiness: flags.readiness_probe.clone(),
+            liveness,
+            readiness,
             start_timeout,
             health_timeout: timeout,
-            standby: Failing::default(),
-            trial: revision.map(|revision| Trial {
-                revision: revision.into(),
-                limit: start_timeout,
-                least: RUNNING_IS_PROOF,
-            }),
+            proves_revision,
         })
+    }
+
+    pub fn trial_of(&self, revision: String) -> Trial {
+        Trial { revision: revision.into(), limit: self.start_timeout, least: RUNNING_IS_PROOF }
     }
 
     pub fn has_checks(&self) -> bool {
@@ -102,10 +108,14 @@ impl ProgramHealth {
     }
 
     /// Resolves, with the reason, when a promote is not worth waiting for any longer.
-    pub async fn promote_limit(&self, start_limit: impl Future<Output = String>) -> String {
+    pub async fn promote_limit(
+        &self,
+        standby: &Failing,
+        start_limit: impl Future<Output = String>,
+    ) -> String {
         tokio::select! {
             limit = start_limit => format!("promote has not succeeded within the start timeout of {limit}"),
-            failure = self.standby.throughout(self.health_timeout) => format!(
+            failure = standby.throughout(self.health_timeout) => format!(
                 "promote has not succeeded within the health timeout of {}, and {failure}",
                 duration::show(self.health_timeout)
             ),
@@ -115,7 +125,7 @@ impl ProgramHealth {
     /// Checks a COMMAND that has run since `started`. Returns only after it has ended the term as stalled.
     pub async fn watch(&self, term: &Term, started: Instant, start_limit: impl Future<Output = String>) {
         if !self.has_checks() {
-            if self.trial.is_some() {
+            if self.proves_revision {
                 awake_for(RUNNING_IS_PROOF).await;
                 internals::report_healthy(term);
             }
@@ -159,17 +169,31 @@ impl ProgramHealth {
 }
 
 impl Flags {
-    /// The longest that the probes may rightly take to pass for the first time.
-    fn allowed_start(&self) -> Duration {
-        let until_it_fails = |probe: &Probe| match probe.tolerance {
-            Tolerance::Failures(most) => probe.time_for(most),
-            Tolerance::Silence(limit) => limit,
-        };
-        let startup = self.startup_probe.as_ref().map(until_it_fails);
-        let liveness = self.liveness_probe.as_ref().map(until_it_fails);
-        let readiness = self.readiness_probe.as_ref().map(|probe| probe.time_for(probe.successes));
-        startup.unwrap_or_default().saturating_add(liveness.max(readiness).unwrap_or_default())
+    fn probes(&self) -> [(&'static str, Option<&PerShard<Probe>>); 3] {
+        [
+            ("startup-probe", self.startup_probe.as_ref()),
+            ("liveness-probe", self.liveness_probe.as_ref()),
+            ("readiness-probe", self.readiness_probe.as_ref()),
+        ]
     }
+
+    pub fn ensure_each_names_shard(&self) -> anyhow::Result<()> {
+        let probes = self.probes().map(|(flag, probe)| (flag, probe.map(|probe| &probe.text)));
+        let mut checks = probes.into_iter().chain([("health-url", self.health_url.as_ref())]);
+        checks
+            .try_for_each(|(flag, text)| text.map_or(Ok(()), |text| sharded::ensure_names_shard(flag, text)))
+    }
+}
+
+/// The longest that the probes may rightly take to pass for the first time.
+fn allowed_start(startup: Option<&Probe>, liveness: Option<&Probe>, readiness: Option<&Probe>) -> Duration {
+    let until_it_fails = |probe: &Probe| match probe.tolerance {
+        Tolerance::Failures(most) => probe.time_for(most),
+        Tolerance::Silence(limit) => limit,
+    };
+    let (startup, liveness) = (startup.map(until_it_fails), liveness.map(until_it_fails));
+    let readiness = readiness.map(|probe| probe.time_for(probe.successes));
+    startup.unwrap_or_default().saturating_add(liveness.max(readiness).unwrap_or_default())
 }
 
 /// Each check of the program, readiness included, has passed once in this term.
@@ -274,7 +298,7 @@ mod tests {
         let start_timeout = |flag: &str| {
             let cli = crate::Cli::parse_from(["", "run", "--lease=a", flag, "true"]);
             let crate::Command::Run(args) = cli.command else { unreachable!() };
-            ProgramHealth::new(&args.health, None).unwrap().start_timeout.as_secs()
+            ProgramHealth::new(&args.health, None, false).unwrap().start_timeout.as_secs()
         };
         assert_eq!(start_timeout("--health-url=http://localhost/"), 120);
         for (kind, fields, allowed) in [

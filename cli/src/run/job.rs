@@ -15,7 +15,7 @@ const GAVE_UP: u8 = 75;
 pub struct Flags {
     /// Exit 75 if another holder is still at work after this long. 0 runs COMMAND only if nobody else is at work
     #[arg(long, value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
-    wait_timeout: Option<Duration>,
+    pub wait_timeout: Option<Duration>,
     /// Exit with this in place of 75 when --wait-timeout has passed. With 0, a skipped run counts as a success
     #[arg(long, value_name = "N", default_value_t = GAVE_UP, requires = "wait_timeout")]
     skipped_exit_code: u8,

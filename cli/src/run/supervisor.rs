@@ -1,44 +1,56 @@
-//! Ties COMMAND's life to a term.
+//! Ties COMMAND's life to a term, or with shards to several at once.
 //!
 //! The election drops its work future on a loss, when COMMAND is still running. So that future only
 //! passes the [`Term`] here, and the supervisor keeps it, and with it the Lease, until every
 //! descendant is gone.
 
+mod cold;
 mod warm;
 
 use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
     convert::Infallible,
     os::fd::BorrowedFd,
-    pin::pin,
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, future::Fuse};
-use kube_handover::{Election, Leadership, Reason, Term, internals};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use kube_handover::{Election, Leadership, Reason, Shard, Term, internals};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{Instrument, Span, info, warn};
 
-use super::{Args, health::ProgramHealth};
+use super::{Args, action::WarmActions, health::ProgramHealth, standby::Failing};
 use crate::{
     duration,
-    process::{self, CannotStart, EnvOverride, KillCause, ProcessFamily, Received, SignalEvent, Signals},
+    process::{
+        CannotStart, EnvOverride, FamilyState, KillCause, ProcessFamily, Received, SignalEvent, Signals,
+    },
 };
 
 const IDENTITY: &str = "KUBE_HANDOVER_IDENTITY";
 const TOKEN: &str = "KUBE_HANDOVER_TOKEN";
+const SHARD: &str = "KUBE_HANDOVER_SHARD";
+const SHARD_COUNT: &str = "KUBE_HANDOVER_SHARD_COUNT";
 /// How long the exit waits for processes that SIGKILL has not ended yet.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 /// Kubernetes' default grace period. A pod cannot see its own.
 const USUAL_GRACE_PERIOD: Duration = Duration::from_secs(30);
 
-/// How the last COMMAND ended, where that decides the exit code.
-#[derive(Clone, Copy)]
+/// How the last COMMAND ended, where that decides the exit code. Among copies, the greatest does.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CommandEnd {
-    ByItself(u8),
     /// On a requested stop. Dying of that very request counts as 0.
     Stopped(u8),
     Killed,
+    ByItself(u8),
+}
+
+/// How the terms of one shard, or of the one Lease, are checked and switched.
+pub struct Duty {
+    pub health: ProgramHealth,
+    pub actions: Option<WarmActions>,
 }
 
 /// Why the term ends as `work_failed`.
@@ -53,7 +65,7 @@ pub enum CommandFailure {
 /// The election's work.
 pub struct Work(mpsc::UnboundedSender<Assignment>);
 
-struct Assignment {
+pub struct Assignment {
     term: Term,
     /// Ends the election's work when COMMAND itself has exited: with a failure, or well if it is dropped.
     running: oneshot::Sender<CommandFailure>,
@@ -67,118 +79,134 @@ impl Work {
     }
 }
 
+pub fn assignments() -> (Work, mpsc::UnboundedReceiver<Assignment>) {
+    let (work, assignments) = mpsc::unbounded_channel();
+    (Work(work), assignments)
+}
+
 pub struct Supervisor<'a> {
     args: &'a Args,
-    health: &'a ProgramHealth,
+    /// By shard.
+    duties: Vec<Duty>,
+    standby: Failing,
     leadership: Leadership,
     shutdown: CancellationToken,
     force: CancellationToken,
     /// The first request to stop, or the usual signal until there is one.
-    request: Received,
+    request: Cell<Received>,
     /// Until when this standby gives way after a possible `STOPSIGNAL`. It warns once in that time.
-    giving_way: Option<Instant>,
-    /// The last term was ended by `prestop`: that is the requested stop, and its SIGTERM comes later.
-    prestopped: bool,
-    assignments: mpsc::UnboundedReceiver<Assignment>,
-    signals: Signals,
+    giving_way: Cell<Option<Instant>>,
     family: ProcessFamily,
-    /// When COMMAND was last started.
-    started: Instant,
-    /// The current term. It is a field, so that it outlives a cancelled [`serve`](Self::serve).
-    term: Option<Term>,
-    ending: Result<Option<CommandEnd>, CannotStart>,
+    /// When a warm COMMAND was started.
+    began: Instant,
+    /// Why a warm COMMAND was killed, until that is logged.
+    killed_for: Cell<Option<KillCause>>,
+    /// The terms whose work may go on. They are here, so that they outlive a cancelled [`serve`](Self::serve).
+    terms: RefCell<BTreeMap<Option<Shard>, Term>>,
+    /// By the shard, for a copy of COMMAND.
+    endings: RefCell<BTreeMap<Option<Shard>, Option<CommandEnd>>>,
+    cannot_start: Cell<Option<CannotStart>>,
 }
 
 impl<'a> Supervisor<'a> {
     /// The first request to stop ends the election, and the second forces it.
     pub fn new(
         args: &'a Args,
-        health: &'a ProgramHealth,
-        signals: Signals,
+        duties: Vec<Duty>,
+        standby: Failing,
         election: Election,
-    ) -> anyhow::Result<(Self, Election, Work)> {
-        let (work, assignments) = mpsc::unbounded_channel();
+    ) -> anyhow::Result<(Self, Election)> {
         let (shutdown, force) = (CancellationToken::new(), CancellationToken::new());
         let election = election
             .shutdown_on(shutdown.clone().cancelled_owned())
             .force_on(force.clone().cancelled_owned());
-        let mut supervisor = Self {
+        let supervisor = Self {
             args,
-            health,
+            duties,
+            standby,
             leadership: election.leadership(),
             shutdown,
             force,
-            request: args.command.stops_on().into(),
-            giving_way: None,
-            prestopped: false,
-            assignments,
-            signals,
+            request: Cell::new(args.command.stops_on().into()),
+            giving_way: Cell::default(),
             family: ProcessFamily::adopt_orphans()?,
-            started: Instant::now(),
-            term: None,
-            ending: Ok(None),
+            began: Instant::now(),
+            killed_for: Cell::default(),
+            terms: RefCell::default(),
+            endings: RefCell::default(),
+            cannot_start: Cell::default(),
         };
+        if args.promote.is_some() || args.shards.is_some() {
+            supervisor.family.note_strangers();
+        }
         if args.promote.is_some() {
             supervisor.start_passive()?;
         }
-        Ok((supervisor, election, Work(work)))
+        Ok((supervisor, election))
     }
 
-    pub async fn serve(&mut self) -> Infallible {
-        let warm = self.args.promote.as_ref().zip(self.args.demote.as_ref());
+    pub async fn serve(
+        &self,
+        signals: &mut Signals,
+        mut assignments: mpsc::UnboundedReceiver<Assignment>,
+    ) -> Infallible {
+        let mut leading = FuturesUnordered::new();
         loop {
             tokio::select! {
                 biased;
-                event = self.family.next(&mut self.signals) => {
-                    self.on_signal(event);
-                    if warm.is_some() {
-                        self.leave_if_exited();
-                    }
-                }
-                Some(assignment) = self.assignments.recv() => {
-                    match warm {
-                        Some((promote, demote)) => self.lead_warm(assignment, promote, demote).await,
-                        None => self.lead(assignment).await,
-                    }
-                    // The election ends by itself, unless the term happened to be ending at that moment.
-                    if !matches!(self.ending, Ok(None)) && !self.prestopped {
-                        self.shutdown.cancel();
-                    }
-                }
+                event = self.family.next(signals) => self.on_signal(event),
+                Some(()) = leading.next() => {}
+                Some(assignment) = assignments.recv() => leading.push(self.lead(assignment)),
+            }
+            if self.args.promote.is_some() && self.terms.borrow().is_empty() {
+                self.leave_if_exited();
             }
         }
     }
 
     /// Stops whatever still runs. Call it once the election has returned.
-    pub async fn finish(mut self) -> Result<Option<CommandEnd>, CannotStart> {
-        self.stop_passive().await;
-        self.family.kill();
-        let reaped = async {
-            while self.family.is_alive() {
-                let event = self.family.next(&mut self.signals).await;
-                self.on_signal(event);
-            }
-        };
-        if tokio::time::timeout(LAST_WAIT, reaped).await.is_err() {
+    pub async fn finish(self, signals: &mut Signals) -> Result<Option<CommandEnd>, CannotStart> {
+        self.stop_passive(signals).await;
+        if tokio::time::timeout(LAST_WAIT, self.family.kill_and_reap(signals)).await.is_err() {
             tracing::error!(reason = "command_unkillable", "SIGKILL has not ended the command");
-            std::mem::forget(self.term); // Dropping it would say that the work has stopped.
+            std::mem::forget(self.terms); // Dropping them would say that the work has stopped.
             return Ok(Some(CommandEnd::Killed));
         }
-        self.ending
+        self.cannot_start.take().map_or(Ok(self.ending()), Err)
     }
 
     pub fn request(&self) -> Received {
-        self.request
+        self.request.get()
     }
 
-    fn ask_to_stop(&mut self) {
-        self.family.terminate(self.args.command.stop_for(self.request));
+    async fn lead(&self, assignment: Assignment) {
+        let shard = assignment.term.shard();
+        let Duty { health, actions } = &self.duties[shard.map_or(0, |shard| shard.index().into())];
+        // At this level the lines name their shard whatever is logged.
+        let span = shard.map_or(Span::none(), |shard| tracing::error_span!("term", shard = shard.index()));
+        match actions {
+            Some(actions) => self.lead_warm(assignment, health, actions).instrument(span).await,
+            None => self.lead_cold(assignment, health).instrument(span).await,
+        }
     }
 
-    fn on_signal(&mut self, event: SignalEvent) {
+    fn hold(&self, term: &Term) {
+        self.terms.borrow_mut().insert(term.shard(), term.clone());
+    }
+
+    /// Says that the term's work has stopped.
+    fn let_go(&self, term: &Term) {
+        self.terms.borrow_mut().remove(&term.shard());
+    }
+
+    fn stop_signal(&self) -> Received {
+        self.args.command.stop_for(self.request.get())
+    }
+
+    fn on_signal(&self, event: SignalEvent) {
         match event {
             SignalEvent::Stop(signal) => {
-                self.request = signal;
+                self.request.set(signal);
                 self.shutdown.cancel();
             }
             SignalEvent::Hurry(_) => self.force.cancel(),
@@ -189,13 +217,13 @@ impl<'a> Supervisor<'a> {
     }
 
     /// The signal may be the image's `STOPSIGNAL`. Then SIGKILL will follow, and must not meet a leader.
-    fn give_way(&mut self, signal: Received) {
+    fn give_way(&self, signal: Received) {
         let Args { command, drain_timeout, release_timeout, .. } = self.args;
         let (Some(signal), None) = (signal.as_stop_signal(), command.stop_signal) else { return };
         let period = USUAL_GRACE_PERIOD.max([drain_timeout, release_timeout].into_iter().flatten().sum());
         internals::give_way(&self.leadership, period);
-        if self.giving_way.is_none_or(|until| until <= Instant::now()) {
-            self.giving_way = Some(Instant::now() + period);
+        if self.giving_way.get().is_none_or(|until| until <= Instant::now()) {
+            self.giving_way.set(Some(Instant::now() + period));
             let period = duration::show(period);
             warn!(
                 reason = "signal_dropped",
@@ -204,82 +232,12 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    async fn lead(&mut self, Assignment { term, running }: Assignment) {
-        let (mut stopping, mut forced) = (pin!(term.stopping().fuse()), pin!(term.forced().fuse()));
-        self.family.note_strangers();
-        if self.shutdown.is_cancelled() || !term.is_valid() || term.end_reason().is_some() {
-            // Returning any sooner would pass for work that is done.
-            return stopping.await;
-        }
-        self.prestopped = false;
-        if let Err(error) = self.start(&term_variables(&term, &term.token().to_string())) {
-            internals::diagnose(&term, &internals::with_causes(&error));
-            self.ending = Err(error);
-            _ = running.send(CommandFailure::NotStarted);
-            return;
-        }
-        self.term = Some(term.clone());
-
-        let health = self.health;
-        let mut watching = pin!(health.watch(&term, self.started.into(), health.start_limit()).fuse());
-        let (mut running, mut asked, mut killed_for) = (Some(running), false, None);
-        while self.family.is_alive() {
-            tokio::select! {
-                biased;
-                () = &mut stopping => {
-                    asked |= running.is_some();
-                    self.prestopped = asked && self.term.as_ref().and_then(Term::end_reason) == Some(Reason::PreStop);
-                    self.ask_to_stop();
-                }
-                () = &mut forced => {
-                    killed_for = Some(self.why_forced());
-                    self.family.kill();
-                }
-                event = self.family.next(&mut self.signals) => self.on_signal(event),
-                () = &mut watching => {}
-            }
-            // The election now counts the drain timeout for what COMMAND has left behind.
-            if let Some(status) = self.family.status()
-                && let Some(running) = running.take()
-            {
-                asked |= self.shutdown.is_cancelled();
-                // After a freeze only the clock knows that a successor may have worked beside it.
-                asked |= self.args.job.once && self.term.as_ref().is_some_and(|term| !term.is_valid());
-                let exited = CommandFailure::Exited(process::exit_code(status));
-                internals::diagnose(&term, &exited.to_string());
-                if !asked && !status.success() {
-                    _ = running.send(exited);
-                }
-            }
-            if running.is_none() || asked {
-                // Ending the checks also kills a probe's command, whose timeout nothing would watch any more.
-                watching.set(Fuse::terminated());
-            }
-            self.ending = Ok(self.ending(asked));
-        }
-        if self.args.job.once && asked {
-            super::job::report_cut_short(self.term.as_ref().and_then(Term::end_reason));
-            self.shutdown.cancel();
-            self.ending = Ok(self.ending(asked));
-        }
-        self.term = None;
-        self.log_end(killed_for);
-    }
-
-    fn log_end(&self, killed_for: Option<KillCause>) {
-        let code = self.family.status().map(process::exit_code);
-        match killed_for.filter(|_| self.family.was_killed()) {
-            Some(cause) => cause.log(code),
-            None => info!(reason = "command_exited", code, "the command and its descendants have exited"),
-        }
-    }
-
-    fn why_forced(&self) -> KillCause {
+    fn why_forced(&self, term: &Term) -> KillCause {
         if self.force.is_cancelled() {
             KillCause::SecondSignal
-        } else if self.term.as_ref().and_then(Term::end_reason) == Some(Reason::WorkStalled) {
+        } else if term.end_reason() == Some(Reason::WorkStalled) {
             KillCause::Stalled
-        } else if self.term.as_ref().is_some_and(Term::is_valid) {
+        } else if term.is_valid() {
             KillCause::DrainTimeout
         } else {
             KillCause::LeaseLost
@@ -290,29 +248,39 @@ impl<'a> Supervisor<'a> {
         self.args.crash_takeover.then(internals::alive_socket).and_then(Result::ok)
     }
 
-    fn start(&mut self, variables: &[EnvOverride]) -> Result<(), CannotStart> {
-        let proof_of_life = self.proof_of_life();
-        let pid = self.family.start(&self.args.command, variables, proof_of_life)?;
-        self.started = Instant::now();
-        info!(reason = "command_started", pid = pid.as_raw_pid(), "started the command");
+    fn start(&self, variables: &[EnvOverride]) -> Result<(), CannotStart> {
+        let pid = self.family.start(&self.args.command, variables, self.proof_of_life())?;
+        crate::process::log_start(pid.as_raw_pid());
         Ok(())
     }
 
-    fn ending(&self, asked: bool) -> Option<CommandEnd> {
-        let code = self.family.status().map(process::exit_code);
+    fn ending(&self) -> Option<CommandEnd> {
+        self.endings.borrow().values().copied().max().flatten()
+    }
+
+    /// How a family has ended that was asked to stop.
+    fn stopped(&self, family: FamilyState) -> Option<CommandEnd> {
         let requests = [libc::SIGTERM, libc::SIGINT, self.args.command.stops_on().number()];
-        match code {
-            // COMMAND's own code stands, even if its descendants had to be killed.
-            Some(code) if !asked => Some(CommandEnd::ByItself(code)),
-            // After a loss or a step-down this process stands by, and may yet stop well.
-            _ if asked && !self.shutdown.is_cancelled() && !self.prestopped => None,
-            _ if self.family.was_killed() => Some(CommandEnd::Killed),
+        match family.code {
+            _ if family.was_killed => Some(CommandEnd::Killed),
             Some(code) if requests.contains(&(i32::from(code) - 128)) => Some(CommandEnd::Stopped(0)),
             code => code.map(CommandEnd::Stopped),
         }
     }
 }
 
-fn term_variables<'a>(term: &'a Term, token: &'a str) -> [EnvOverride<'a>; 2] {
-    [(IDENTITY, Some(term.identity())), (TOKEN, Some(token))]
+fn log_end(FamilyState { code, was_killed, .. }: FamilyState, killed_for: Option<KillCause>) {
+    match killed_for.filter(|_| was_killed) {
+        Some(cause) => cause.log(code),
+        None => info!(reason = "command_exited", code, "the command and its descendants have exited"),
+    }
+}
+
+fn term_variables(term: &Term) -> Vec<EnvOverride> {
+    let mut variables =
+        vec![(IDENTITY, Some(term.identity().to_owned())), (TOKEN, Some(term.token().to_string()))];
+    if let Some(shard) = term.shard() {
+        variables.extend([(SHARD, Some(shard.to_string())), (SHARD_COUNT, Some(shard.count().to_string()))]);
+    }
+    variables
 }

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use kube_handover::internals::{Leases, Selection};
-use kube_handover_proto::{Instant, commands::Observation};
+use kube_handover_proto::{
+    Instant, Record, SHARD_OF, ShardIndex,
+    commands::{Divided, Observation},
+};
 
 use super::{LeaseReport, output::FormatFlags};
 use crate::{lease_name, text};
@@ -29,8 +32,9 @@ pub struct Flags {
     chunk_size: u32,
 }
 
-/// By namespace and name.
-type ByLease<T> = BTreeMap<(String, String), T>;
+/// A namespace and a name.
+type Key = (String, String);
+type ByLease<T> = BTreeMap<Key, T>;
 
 pub async fn main(leases: &Leases, flags: Flags, format: FormatFlags) -> anyhow::Result<()> {
     let Flags { all_namespaces, heartbeats, selector, chunk_size } = flags;
@@ -58,7 +62,7 @@ pub async fn main(leases: &Leases, flags: Flags, format: FormatFlags) -> anyhow:
         let which = if selection.labels.is_empty() { "" } else { " with those labels" };
         return text::print(&format!("no Leases{which} in {place}"));
     }
-    format.print_list(&judge_all(leases, &selection, found).await?, all_namespaces)
+    format.print_list(&judge_all(leases, selection, found).await?, all_namespaces)
 }
 
 async fn list(leases: &Leases, selection: &Selection) -> anyhow::Result<ByLease<Observation>> {
@@ -75,29 +79,56 @@ async fn list(leases: &Leases, selection: &Selection) -> anyhow::Result<ByLease<
 /// A whole cluster is listed once, or a single wrong clock in it would cost up to twenty lists and seconds.
 async fn judge_all(
     leases: &Leases,
-    selection: &Selection,
-    mut undecided: ByLease<Observation>,
+    mut selection: Selection,
+    mut seen: ByLease<Observation>,
 ) -> anyhow::Result<Vec<LeaseReport>> {
+    let mut undecided = Vec::from_iter(seen.keys().filter(|key| !is_in_another_row(key, &seen)).cloned());
+    // A Lease and its shards need not have the same labels.
+    let has_shards = |record: &Record| record.division().is_some() || record.label(SHARD_OF).is_some();
+    if !selection.labels.is_empty() && seen.values().filter_map(Observation::record).any(has_shards) {
+        selection.labels.clear();
+        seen.extend(list(leases, &selection).await?);
+    }
     let mut reports = ByLease::new();
     let (began, mut now) = (std::time::Instant::now(), Instant::default());
     loop {
-        undecided.retain(|key @ (namespace, name), observation| {
-            let report = match observation.verdict(now) {
-                Some(verdict) => LeaseReport::new(namespace, name, observation, now, verdict),
-                None if selection.all_namespaces => LeaseReport::unsure(namespace, name, observation, now),
-                None => return true,
-            };
-            reports.insert(key.clone(), report);
-            false
+        undecided.retain(|key @ (namespace, name)| {
+            let unsure =
+                || selection.all_namespaces.then(|| LeaseReport::unsure(namespace, name, &seen[key], now));
+            judge(key, &seen, now).or_else(unsure).map(|report| reports.insert(key.clone(), report)).is_none()
         });
         if undecided.is_empty() {
             return Ok(reports.into_values().collect());
         }
         tokio::time::sleep(LIST_PAUSE.max(began.elapsed() - now.0)).await;
         now = Instant(began.elapsed());
-        let latest = list(leases, selection).await?;
-        for (key, observation) in &mut undecided {
-            observation.update(now, latest.get(key).and_then(Observation::record).cloned());
+        let mut latest = list(leases, &selection).await?;
+        for (key, observation) in &mut seen {
+            observation.update(now, latest.remove(key).and_then(|it| it.record().cloned()));
         }
+        seen.extend(latest.into_iter().map(|(key, new)| (key, new.begun_at(now))));
     }
+}
+
+fn judge(key @ (namespace, name): &Key, seen: &ByLease<Observation>, now: Instant) -> Option<LeaseReport> {
+    let (observation, absent) = (&seen[key], Observation::default());
+    let shard = |shard: ShardIndex| seen.get(&(namespace.clone(), shard.lease(name))).or(Some(&absent));
+    if let Some(divided) = Divided::of(observation, shard) {
+        return LeaseReport::of_divided(namespace, name, &divided, now);
+    }
+    let mut report = LeaseReport::new(namespace, name, observation, now, observation.verdict(now)?);
+    observation.record().inspect(|record| report.mark_if_unused(record, whole(key, seen)));
+    Some(report)
+}
+
+/// The Lease that this one is a shard of, by its name.
+fn whole<'a>((namespace, name): &Key, seen: &'a ByLease<Observation>) -> Option<&'a Record> {
+    seen.get(&(namespace.clone(), ShardIndex::in_lease(name)?.0.to_owned()))?.record()
+}
+
+/// A divided Lease has one row for its shards, and for those that a greater count has left.
+fn is_in_another_row(key: &Key, seen: &ByLease<Observation>) -> bool {
+    let is_labelled = seen[key].record().is_some_and(|record| record.label(SHARD_OF).is_some());
+    let division = whole(key, seen).and_then(Record::division).zip(ShardIndex::in_lease(&key.1));
+    division.is_some_and(|(division, (_, shard))| is_labelled || shard.0 < division.layout.count)
 }

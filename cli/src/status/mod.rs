@@ -4,13 +4,14 @@ mod handovers;
 mod list;
 mod output;
 mod report;
+mod shards;
 mod trials;
 
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::bail;
 use kube_handover::internals::Leases;
-use kube_handover_proto::commands::Verdict;
+use kube_handover_proto::{SHARD_OF, ShardIndex};
 
 pub use self::report::LeaseReport;
 use self::{
@@ -69,8 +70,13 @@ async fn describe(leases: &Leases, name: &str, format: FormatFlags) -> anyhow::R
     if format.is_names() && follower.observation.record().is_some() {
         return text::print(&lease_name::qualified(name));
     }
-    let verdict = follower.verdict().await?;
-    let report = LeaseReport::new(leases.namespace(), name, &follower.observation, follower.now(), verdict);
+    let mut report = follower.until(|follower| judge(leases, name, follower)).await?;
+    let of_a_shard = follower.observation.record().filter(|record| record.label(SHARD_OF).is_some());
+    if let Some((record, (divided, _))) = of_a_shard.zip(ShardIndex::in_lease(name))
+        && let Ok(whole) = leases.get(divided).await
+    {
+        report.mark_if_unused(record, whole.record());
+    }
     let (lease, remedy) = (format!("{}/{name}", report.namespace), or_dash(&report.remedy));
     if format.is_data() {
         format.print_data(&Description {
@@ -78,30 +84,46 @@ async fn describe(leases: &Leases, name: &str, format: FormatFlags) -> anyhow::R
             handovers: handovers::last(leases, name).await.ok(),
         })?;
     }
-    if verdict == Verdict::Absent {
+    if follower.observation.record().is_none() {
         bail!("the Lease {lease} is absent (not found): {remedy}");
     } else if format.is_data() {
         return Ok(());
     } else if format.is_rows() {
         return format.print_list(&[report], false);
     }
-    let rows = [
-        ["Lease:".into(), lease],
-        ["Holder:".into(), or_dash(&report.holder)],
+    let head = [["Lease:".into(), lease], ["Holder:".into(), or_dash(&report.holder)]];
+    let term = [
         ["Revision:".into(), or_dash(&report.revision)],
         ["Next:".into(), or_dash(&report.next)],
         ["Offered:".into(), span(report.next_age_seconds, " ago")],
         ["Age:".into(), span(report.age_seconds, "")],
         ["Renewed:".into(), span(report.last_renewal_seconds, " ago")],
         ["Duration:".into(), span(report.lease_duration_seconds, "")],
+    ];
+    let verdict = [
         ["Verdict:".into(), format!("{}: {}", report.verdict, report.message)],
         ["Reason:".into(), report.reason.into()],
         ["Remedy:".into(), remedy],
     ];
     let trials = report.trials.iter().map(|trial| ["Trial:".into(), trial.message.clone()]);
-    text::print_table(
-        rows.into_iter().chain(trials).chain(handovers::rows(&handovers::last(leases, name).await)),
-    )
+    let Some(shards) = &report.shards else {
+        let handovers = handovers::rows(&handovers::last(leases, name).await);
+        return text::print_table(head.into_iter().chain(term).chain(verdict).chain(trials).chain(handovers));
+    };
+    text::print_table(head.into_iter().chain(verdict).chain(trials))?;
+    text::print("")?;
+    text::print_table(shards.replica_rows())?;
+    text::print("")?;
+    format.print_list(&shards.leases, false)
+}
+
+/// `None` until it has been watched for long enough.
+fn judge(leases: &Leases, name: &str, follower: &Follower) -> Option<LeaseReport> {
+    let (observation, now) = (&follower.observation, follower.now());
+    if follower.is_divided() {
+        return LeaseReport::of_divided(leases.namespace(), name, &follower.divided()?, now);
+    }
+    Some(LeaseReport::new(leases.namespace(), name, observation, now, observation.verdict(now)?))
 }
 
 async fn watch(leases: &Leases, name: &str, format: FormatFlags) -> anyhow::Result<()> {
@@ -112,12 +134,11 @@ async fn watch(leases: &Leases, name: &str, format: FormatFlags) -> anyhow::Resu
             tracing::warn!(reason = error.reason.as_str(), "{error}");
         }
         was_blind = follower.trouble.is_some();
-        if let Some(verdict) = follower.observation.verdict(follower.now()).filter(|_| !was_blind) {
-            let mut report =
-                LeaseReport::new(leases.namespace(), name, &follower.observation, follower.now(), verdict);
+        if let Some(mut report) = judge(leases, name, &follower).filter(|_| !was_blind) {
             report.gap_seconds = follower.observation.gap().filter(|_| new_term).map(report::seconds);
-            let state =
-                Some((report.reason, report.holder.clone(), report.next.clone(), report.trials.clone()));
+            let shards = report.shards.iter().flat_map(|shards| &shards.leases);
+            let holders = Vec::from_iter(shards.chain([&report]).map(|it| (it.reason, it.holder.clone())));
+            let state = Some((holders, report.next.clone(), report.trials.clone()));
             if new_term || state != shown {
                 shown = state;
                 print_change(&report, format)?;

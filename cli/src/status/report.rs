@@ -8,7 +8,10 @@ use kube_handover_proto::{
 };
 use serde::Serialize;
 
-use super::trials::{self, TrialReport};
+use super::{
+    shards::ShardsReport,
+    trials::{self, TrialReport},
+};
 use crate::duration::show;
 
 /// `status -o json`. The names of its fields, and the values of `verdict` and `reason`, are stable.
@@ -30,6 +33,9 @@ pub struct LeaseReport {
     pub message: String,
     pub remedy: Option<String>,
     pub trials: Vec<TrialReport>,
+    /// Only for a Lease that is divided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shards: Option<ShardsReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_in_seconds: Option<f64>,
     /// Only with `--watch`.
@@ -66,6 +72,7 @@ impl LeaseReport {
             message: message(verdict, holder.as_deref().unwrap_or("its last holder")),
             remedy: remedy(verdict, &format!("{name} -n {namespace}")),
             trials: trials::of(record),
+            shards: None,
             holder,
             free_in_seconds: match verdict {
                 Verdict::Overdue { free_in, .. } | Verdict::Cleared(free_in) => Some(seconds(free_in)),

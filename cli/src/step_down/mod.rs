@@ -1,5 +1,6 @@
 //! `step-down`: moves leadership, and reports where it went.
 
+mod empty;
 mod nominate;
 mod trace;
 
@@ -35,6 +36,13 @@ pub struct Args {
     /// Hand over to this standby, and leave the leader alone if it does not answer
     #[arg(long, value_name = "POD", value_parser = nominate::pod, conflicts_with = "force")]
     to: Option<Identity>,
+    /// Move all shards away from this replica, as before its node is drained
+    #[arg(long, value_name = "POD", value_parser = nominate::pod, conflicts_with = "to")]
+    from: Option<Identity>,
+    /// How long that replica then takes only shards that no other does. 0 gives it its share again [default: 15m]
+    #[arg(long = "for", value_name = "D", value_parser = duration::parse, allow_hyphen_values = true)]
+    #[arg(requires = "from", conflicts_with = "force")]
+    reserve: Option<Duration>,
     /// Declare the holder dead, whoever it is, and release for it. If it is alive, two will work at once
     #[arg(long)]
     force: bool,
@@ -47,7 +55,9 @@ const EXAMPLES: &str = "\
 Examples:
   kube-handover step-down worker
   kube-handover step-down worker --to worker-7d4b9-x2x7p
-  kube-handover step-down worker --force    # its node is switched off";
+  kube-handover step-down worker --force    # its node is switched off
+  kube-handover step-down consumer-shard-3
+  kube-handover step-down consumer --from consumer-7d4b9-x2x7p";
 
 pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCode> {
     let leases = cluster.leases(Some(&args.name))?;
@@ -56,6 +66,20 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     leases.client().await?;
     let mut window = RetryWindow::new(timeout);
     let mut follower = Follower::start(&leases, &args.name, &mut window).await?;
+    if let Some(pod) = &args.from {
+        let emptied = empty::replica(&args, pod, &leases, &mut follower, &mut window).await;
+        let lease = format!("{}/{}", leases.namespace(), args.name);
+        return emptied
+            .map(|()| ExitCode::SUCCESS)
+            .with_context(|| format!("cannot move the shards of {lease}"));
+    }
+    if args.force && follower.is_divided() {
+        ensure!(
+            matches!(follower.verdict().await?, Verdict::Overdue { .. } | Verdict::ImplausibleDuration(_)),
+            "replicas still renew the Lease, and this would cancel the work of all shards; for one that is dead, \
+             add --from POD"
+        );
+    }
     let first = follower.observation.record().cloned().unwrap_or_default();
     if let Some(holder) =
         first.holder().filter(|holder| args.to.as_ref().is_some_and(|pod| holder.goes_by(pod)))
@@ -75,7 +99,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
         Some(pod) => nominate::order(&leases, &args.name, pod, first.clone(), timeout, &mut window)
             .await
             .map(|()| true),
-        None => order(&args, &leases, &ordered, first.clone(), &mut window).await,
+        None => order(&leases, &args.name, args.force, &ordered, first.clone(), &mut window).await,
     };
     let written = written
         .with_context(|| format!("cannot hand over the Lease {}/{}", leases.namespace(), args.name))?;
@@ -141,13 +165,14 @@ async fn successor(
 
 /// Returns whether a write of its own was, or may have been, applied.
 async fn order(
-    args: &Args,
     leases: &Leases,
+    name: &str,
+    force: bool,
     ordered: &Ordered,
     mut record: Record,
     window: &mut RetryWindow,
 ) -> anyhow::Result<bool> {
-    if args.force {
+    if force {
         let holder = record.holder().map_or("the last holder".into(), |holder| format!("{holder:?}"));
         tracing::warn!(
             reason = "forced_release",
@@ -156,13 +181,13 @@ async fn order(
     }
     let (mut conflicts, mut in_doubt) = (0, false);
     while conflicts < ATTEMPTS {
-        let write = if args.force {
+        let write = if force {
             ordered.force(&record, clock::now())
         } else {
             ordered.request(&record).map_err(|why| refusal(why, &record))?
         };
         let Some(write) = write else { return Ok(in_doubt) };
-        match leases.write(&args.name, write).await {
+        match leases.write(name, write).await {
             Ok(true) => return Ok(true),
             Ok(false) => conflicts += 1,
             // The write may have been applied. The order is for one term only, so it can be given twice.
@@ -171,7 +196,7 @@ async fn order(
                 window.bear(error).await?
             }
         }
-        let seen = window.retry(async || leases.get(&args.name).await).await?;
+        let seen = window.retry(async || leases.get(name).await).await?;
         record = seen.record().cloned().unwrap_or_default();
     }
     bail!("it changed under each of {ATTEMPTS} attempts")

@@ -164,7 +164,7 @@ async fn the_shipped_deployments_fit_the_restricted_profile() {
         0,
         &mut kubectl(
             &namespace,
-            "create --warnings-as-errors -f library.yaml -f run.yaml -f warm.yaml -f release-after.yaml",
+            "create --warnings-as-errors -f library.yaml -f run.yaml -f run-shards.yaml -f warm.yaml -f release-after.yaml",
         ),
     )
     .await;

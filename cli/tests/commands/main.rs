@@ -28,6 +28,7 @@ mod run_probes;
 mod run_processes;
 mod secrets;
 mod service;
+mod shards;
 mod status;
 mod status_history;
 mod status_lists;

@@ -124,6 +124,9 @@ impl Server<'_> {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         if request.starts_with("POST") {
             println!("got {path} from {}", headers["Kube-Handover-Identity"]);
+            if let Some(shard) = headers.get("Kube-Handover-Shard") {
+                println!("{path} is for {shard} of {}", headers["Kube-Handover-Shard-Count"]);
+            }
         } else {
             println!("asked {path}");
         }

@@ -103,13 +103,9 @@ impl App {
         output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
     }
 
-    /// What `status` prints.
-    pub fn lease_status(&self) -> String {
-        run(&mut self.handover("status"), "")
-    }
-
-    pub fn step_down(&self) {
-        run(&mut self.handover("step-down"), "");
+    /// What a command about the Lease prints.
+    pub fn operate(&self, subcommand: &str, flags: &[&str]) -> String {
+        run(self.handover(subcommand).args(flags), "")
     }
 
     fn handover(&self, subcommand: &str) -> Command {

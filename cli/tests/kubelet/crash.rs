@@ -47,7 +47,7 @@ pub fn takeover(name: &str, crash: Crash, replicas: i32) -> String {
         app.kubectl(&["delete", "pod", &leader.pod]);
     };
     if app.settle().pod != crashed.pod {
-        app.step_down();
+        app.operate("step-down", &[]);
     }
     let again = app
         .until("the restarted pod to lead", || app.stints().pop().filter(|stint| stint.pod == crashed.pod));

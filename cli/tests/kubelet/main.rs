@@ -15,6 +15,7 @@ mod revisions;
 mod service;
 mod shards;
 mod sidecar;
+mod streams;
 mod workload;
 
 use std::{
@@ -40,6 +41,7 @@ fn scenarios() -> Vec<Scenario> {
     let mut all: Vec<Scenario> = vec![
         ("prestop-by-hand".into(), Box::new(handover::prestop_by_hand)),
         ("shards".into(), Box::new(shards::there_and_back)),
+        ("redis-streams".into(), Box::new(streams::consumers)),
         ("rollouts-with-hints".into(), Box::new(handover::rollouts_with_hints)),
     ];
     for manifest in ["release-after", "run", "library", "witness"] {

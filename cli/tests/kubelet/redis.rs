@@ -46,7 +46,7 @@ pub fn handovers(name: &str) -> String {
     };
     // Every second one goes back to the process that led first.
     for _ in 0..STEP_DOWNS {
-        measure(hand_over(&app, |_| app.step_down()));
+        measure(hand_over(&app, |_| drop(app.operate("step-down", &[]))));
     }
     measure(hand_over(&app, |leader| drop(app.kubectl(&["delete", "pod", leader, "--wait=false"]))));
 

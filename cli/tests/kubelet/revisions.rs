@@ -109,7 +109,7 @@ fn stall(app: &App, fault: &str) {
         thread::sleep(Duration::from_secs(1));
     }
     assert!(fallback.is_working() && app.stints().len() == terms + 2 && pods().is_superset(&old));
-    let (hash, status) = (trial.pod.split('-').nth(1).unwrap(), app.lease_status());
+    let (hash, status) = (trial.pod.split('-').nth(1).unwrap(), app.operate("status", &[]));
     assert!(status.lines().any(|line| line.contains(hash) && line.contains("failed")), "{status}");
 
     app.kubectl(&["rollout", "undo", "deployment/web"]);

@@ -1,24 +1,30 @@
 //! What an operator's commands decide about a Lease. They are not candidates, but their writes must be as safe.
 
 mod disuse;
+mod divided;
 mod nomination;
 mod observation;
 mod orphan;
 mod own_name;
+mod reserve;
 mod step_down;
 
 pub use self::{
     disuse::{Disuse, Usage},
+    divided::{Divided, DividedVerdict},
     nomination::{Nomination, Turn},
     observation::{Observation, ServerTimes, Verdict},
     orphan::{NoRelease, Program},
     own_name::{OwnName, Pod, Unsure},
+    reserve::{CannotEmpty, put_in_reserve},
     step_down::{CannotAsk, Ordered},
 };
 
 #[cfg(test)]
 mod samples {
-    use crate::{Annotation, Mark, MarkState, Record, Serial, Spec, Uid, Version, WallTime};
+    use crate::{
+        Annotation, Division, Layout, Mark, MarkState, Member, Record, Serial, Spec, Uid, Version, WallTime,
+    };
 
     pub fn at(seconds: i64) -> WallTime {
         WallTime(1_800_000_000_000_000 + seconds * 1_000_000)
@@ -44,6 +50,22 @@ mod samples {
             ..super::step_down::bare_mark(holder.into(), 3, state)
         };
         Record { mark: Some(Annotation::new(mark)), ..foreign(holder, seconds) }
+    }
+
+    /// Divided into two shards among these ready members.
+    pub fn divided(members: &[&str]) -> Record {
+        let member = |identity: &&str| Member {
+            identity: (*identity).into(),
+            revision: None,
+            ready: true,
+            reserve: false,
+            reserve_seconds: None,
+            beat: 1,
+            retry_millis: 5000,
+        };
+        let (layout, members) = (Layout { count: 2, key: None }, members.iter().map(member).collect());
+        let division = Division { layout, renewed_by: "a".into(), closing: None, members };
+        Record { shards: Some(Annotation::new(division)), ..ours("2-shards", 0, MarkState::Leading) }
     }
 
     pub fn renewed(mut record: Record, seconds: i64) -> Record {

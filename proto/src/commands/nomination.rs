@@ -41,6 +41,7 @@ impl Nomination {
                     newcomer: true,
                     since: None,
                     invitation: Some(Invitation::Open),
+                    layout: None,
                 };
                 Turn::Invite(Record { successor: Some(Annotation::new(entry)), ..record.clone() })
             }
@@ -67,7 +68,8 @@ mod tests {
     use crate::MarkState;
 
     fn with_next(candidate: &str, invitation: Option<Invitation>) -> Record {
-        let entry = Successor { candidate: candidate.into(), newcomer: true, since: None, invitation };
+        let entry =
+            Successor { candidate: candidate.into(), newcomer: true, since: None, invitation, layout: None };
         Record { successor: Some(Annotation::new(entry)), ..ours("a_1", 0, MarkState::Leading) }
     }
 

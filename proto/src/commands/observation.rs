@@ -23,7 +23,7 @@ const FLAP_TRANSITIONS: u32 = 10;
 const FLAP_CRASHES: u32 = 3;
 
 /// What the API server's own clock says about a read.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct ServerTimes {
     pub now: WallTime,
     pub created: Option<WallTime>,
@@ -53,8 +53,8 @@ pub enum Verdict {
     ImplausibleDuration(Duration),
 }
 
-/// One Lease, from a first read on.
-#[derive(Clone, Debug)]
+/// One Lease, from a first read on. The default is one that is absent.
+#[derive(Clone, Debug, Default)]
 pub struct Observation {
     record: Option<Record>,
     began: Instant,
@@ -72,16 +72,12 @@ pub struct Observation {
 
 impl Observation {
     pub fn new(now: Instant, record: Option<Record>, server: ServerTimes) -> Self {
-        Self {
-            record,
-            began: now,
-            server,
-            pulse: None,
-            healthy_since: None,
-            idle_since: None,
-            gap: None,
-            term_starts: VecDeque::new(),
-        }
+        Self { record, began: now, server, ..Self::default() }
+    }
+
+    /// For a first read that was made at `now`, and not at the instant zero.
+    pub fn begun_at(self, now: Instant) -> Self {
+        Self { began: now, ..self }
     }
 
     pub fn record(&self) -> Option<&Record> {
@@ -374,6 +370,7 @@ mod tests {
                 newcomer: false,
                 since: since.map(|since| at(since).into()),
                 invitation: None,
+                layout: None,
             };
             Record { successor: Some(Annotation::new(next)), ..record }
         };

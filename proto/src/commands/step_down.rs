@@ -18,7 +18,9 @@ pub enum CannotAsk {
     /// It would not listen, and the annotation could make its own release fail with a conflict.
     #[error("its holder {0:?} does not use kube-handover")]
     NotOurs(Identity),
-    #[error("it is divided into {0} shards, and has no one leader: name the Lease of a shard, NAME-shard-N")]
+    #[error(
+        "it is divided into {0} shards, and has no one leader: name the Lease of a shard, NAME-shard-N, or pass --from POD"
+    )]
     Divided(u16),
 }
 

@@ -1,11 +1,11 @@
 //! The Lease of one shard. It is an ordinary election, held back by what the replica knows of the Lease `NAME`.
 
 use super::{
-    Machine, ability::Ability, plan::Intent, step::Step, steward::Course, succession::invites, view::Seen,
+    Machine, ability::Ability, plan::Intent, probation::Probation, step::Step, steward::Course,
+    succession::invites, view::Seen,
 };
 use crate::{
-    Annotation, Identity, Instant, Invitation, Reason, Record, StepDown, Successor, Tenure, Version,
-    shards::Wish,
+    Identity, Instant, Invitation, Notice, Reason, Record, Standing, StepDown, Tenure, Version, shards::Wish,
 };
 
 /// What a shard's machine is told about the set that it belongs to.
@@ -20,6 +20,8 @@ pub(crate) struct Mandate {
     /// The acquisition after which `NAME` was read, and found open.
     pub confirmed: Option<Version>,
     pub wish: Wish,
+    /// One leader or another layout holds `NAME`, and leaves it only once this replica is ready.
+    pub waives_trial: bool,
 }
 
 impl Mandate {
@@ -44,6 +46,10 @@ impl Mandate {
 
 impl Machine {
     pub(super) fn drive_mandate(&mut self, step: &mut Step) {
+        let waives_trial = self.mandate.is_some_and(|mandate| mandate.waives_trial);
+        if waives_trial && self.probation.as_mut().is_some_and(Probation::waive) {
+            step.notice(Notice::Standing(Standing::Waived));
+        }
         match self.mandate.map(|mandate| mandate.course) {
             None | Some(Course::Unknown) => {}
             Some(Course::Open(_)) => self.begin_if_due(step),
@@ -71,6 +77,7 @@ impl Machine {
         match self.standing_since {
             _ if owes_proof => Some(Intent::Rehearse),
             Some(_) if is_invited => Some(Intent::Offer),
+            Some(_) if self.asks_for_trial(step) => Some(Intent::AskForTrial),
             Some(_) if mandate.wish == Wish::Ask => Some(Intent::AskForShard),
             _ => None,
         }
@@ -102,14 +109,8 @@ impl Machine {
     pub(super) fn ask_for_shard(&self, base: Record) -> Option<Record> {
         let mark = base.current_mark().filter(|_| base.can_be_asked())?;
         let request = StepDown { holder: mark.holder.clone(), term: mark.term, trial: false };
-        let (candidate, since) = (self.settings.identity.clone(), base.spec.renewed.clone());
         // One that polls would miss the usual head start, and ask again for ever.
         let invitation = (!self.watch.is_open()).then_some(Invitation::Accepted);
-        let entry = Successor { candidate, newcomer: true, since, invitation };
-        Some(Record {
-            successor: Some(Annotation::new(entry)),
-            step_down: Some(Annotation::new(request)),
-            ..base
-        })
+        Some(base.asked_by(self.settings.identity.clone(), request, invitation))
     }
 }

@@ -1,5 +1,7 @@
 //! What replies and watch events do to the machine.
 
+use std::time::Duration;
+
 use super::{
     Machine,
     attempts::Flight,
@@ -186,6 +188,9 @@ impl Machine {
         self.wait_limit.on_record(&before, &record);
         if let Some(steward) = &mut self.steward {
             steward.on_record(step.now, &before, &record, &self.settings);
+        }
+        if let Some(seconds) = record.division().and_then(|division| division.member(me)?.reserve_seconds) {
+            self.succession.give_way_only(step.now + Duration::from_secs(seconds.into()));
         }
         self.succession.on_record(step.now, before.record(), &record, me);
         self.head_start.on_record(step.now, before.record(), &record, self.watch.is_open());

@@ -22,13 +22,15 @@ pub(crate) enum Exit {
 impl Machine {
     pub(crate) fn for_whole(settings: MachineSettings, layout: Option<Layout>) -> Self {
         let exit = if layout.is_some() { Exit::Held } else { Exit::WhenDone };
-        Self { steward: layout.map(|layout| Box::new(Steward::new(layout))), exit, ..Self::new(settings) }
+        let steward = layout.map(|layout| Box::new(Steward::new(layout)));
+        Self { steward, exit, probation: None, ..Self::new(settings) }
     }
 
-    /// Each shard has a seed of its own, so that the same standby does not come first for all.
+    /// Each shard has a seed of its own, so that the same standby does not come first for all. Only the first has trials.
     pub(crate) fn for_shard(&self, number: u64) -> Self {
         let seed = fastrand::Rng::with_seed(self.settings.seed.wrapping_add(number)).u64(..);
-        let settings = MachineSettings { seed, ..MachineSettings::clone(&self.settings) };
+        let trial = self.settings.trial.clone().filter(|_| number == 0);
+        let settings = MachineSettings { seed, trial, ..MachineSettings::clone(&self.settings) };
         Self { mandate: Some(Mandate::default()), exit: self.exit, ..Self::new(settings) }
     }
 

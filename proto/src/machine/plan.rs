@@ -224,7 +224,11 @@ impl Machine {
         // At an expiry the others' turn comes by their clocks, which may be slower than ours.
         let timings = &self.settings.timings;
         let drift = record.and_then(Record::holder).map_or(Duration::ZERO, |_| timings.greatest_drift());
-        if self.gives_way(step) && !step.reached(our_turn + drift + timings.turn_of_all_others()) {
+        let is_reserve =
+            self.mandate.is_some_and(|mandate| mandate.wish == Wish::GiveWay) && next != Some(me);
+        if (is_reserve || self.gives_way(step))
+            && !step.reached(our_turn + drift + timings.turn_of_all_others())
+        {
             return Some(Reason::StandingAside);
         }
         (!step.reached(our_turn)).then_some(Reason::SuccessorFirst)
@@ -247,12 +251,20 @@ impl Machine {
                 .map(|_| Intent::Withdraw);
         }
         // It does not stand in line meanwhile, where it would be in the way of the revision that works.
-        if let Some(probation) = self.probation.as_ref().filter(|probation| !probation.is_proven()) {
-            let others =
-                self.view.seen.record().filter(|record| record.holder() != Some(&self.settings.identity));
-            return others.filter(|record| probation.asks(step, record)).map(|_| Intent::AskForTrial);
+        if self.probation.as_ref().is_some_and(|probation| !probation.is_proven()) {
+            return self.asks_for_trial(step).then_some(Intent::AskForTrial);
         }
-        self.succession.is_due(step, term, &self.settings.identity).then_some(Intent::Offer)
+        let repeats = term.is_some_and(|record| self.repeats_offer(step, record));
+        (self.succession.is_due(step, term, &self.settings.identity) || repeats).then_some(Intent::Offer)
+    }
+
+    pub(super) fn asks_for_trial(&self, step: &mut Step) -> bool {
+        let unproven = self.probation.as_ref().filter(|probation| !probation.is_proven());
+        let others =
+            self.view.seen.record().filter(|record| record.holder() != Some(&self.settings.identity));
+        unproven
+            .zip(others)
+            .is_some_and(|(probation, record)| !self.gives_way(step) && probation.asks(step, record))
     }
 
     fn renewal_due(&self) -> Instant {
@@ -315,7 +327,11 @@ impl Machine {
             Intent::Rehearse => Some(ability::rehearsal()),
             Intent::ReleaseForDead => Some(self.takeover.write(step, &base)),
             Intent::Offer => {
-                Some(Record { successor: Some(Annotation::new(self.succession.offer(me, &base))), ..base })
+                let layout = self.steward.as_ref().map(|steward| steward.layout.clone());
+                Some(Record {
+                    successor: Some(Annotation::new(self.succession.offer(me, layout, &base))),
+                    ..base
+                })
             }
         }
     }

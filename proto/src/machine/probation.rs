@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::step::{Step, doubled};
 use crate::{
-    Annotation, Attempt, FailedTrial, Identity, Instant, Invitation, MarkState, Reason, Record,
-    RevisionState, Serial, StepDown, Successor,
+    Attempt, FailedTrial, Identity, Instant, Invitation, MarkState, Reason, Record, RevisionState, Serial,
+    StepDown,
 };
 
 /// Each trial interrupts the revision that works. The pause before the next doubles with each failure.
@@ -88,6 +88,15 @@ impl Probation {
         self.standing == Standing::Proven
     }
 
+    /// Returns whether the standing has changed.
+    pub fn waive(&mut self) -> bool {
+        let is_untried = self.standing == Standing::Untried;
+        if is_untried {
+            self.standing = Standing::Waived;
+        }
+        is_untried
+    }
+
     pub fn last_attempt(&self) -> Option<&Attempt> {
         self.last.as_ref().map(|(attempt, _)| attempt)
     }
@@ -144,9 +153,10 @@ impl Probation {
             && is_deaf(after)
     }
 
-    /// A holder that shows our revision, and is in no trial, is warm or of an earlier release.
+    /// A holder that shows our revision, and is in no trial, is warm or of an earlier release. Shards stay until their
+    /// last replica has left, which waits for this pod to be ready.
     fn askable_term(&self, record: &Record) -> Option<(Identity, Serial)> {
-        let mark = record.holder().and(record.current_mark())?;
+        let mark = record.holder().and(record.current_mark()).filter(|_| record.division().is_none())?;
         (self.vain_requests.len() < MOST_VAIN_REQUESTS
             && mark.revision.as_ref() != Some(&self.trial.revision))
         .then(|| (mark.holder.clone(), mark.term))
@@ -178,13 +188,7 @@ impl Probation {
             self.requests = self.requests.saturating_add(1);
         }
         let request = base.standing_request().cloned().unwrap_or(StepDown { holder, term, trial: true });
-        let (since, invitation) = (base.spec.renewed.clone(), Some(Invitation::Accepted));
-        let entry = Successor { candidate: me, newcomer: true, since, invitation };
-        Some(Record {
-            successor: Some(Annotation::new(entry)),
-            step_down: Some(Annotation::new(request)),
-            ..base
-        })
+        Some(base.asked_by(me, request, Some(Invitation::Accepted)))
     }
 }
 

@@ -44,6 +44,8 @@ pub(crate) enum Course {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ShardNews {
     pub has_terms: bool,
+    /// The replica's revision has yet to prove itself.
+    pub is_untried: bool,
     /// Each shard has been released since the closing that we first saw at this version.
     pub swept_since: Option<Version>,
     /// A term waits for the answer to a later request than this.
@@ -52,7 +54,11 @@ pub(crate) struct ShardNews {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Steward {
-    layout: Layout,
+    pub(super) layout: Layout,
+    /// Whether the replica takes shards only if no other does.
+    pub is_reserve: bool,
+    /// When the entry of the next in line was last seen to change.
+    offer_seen: Instant,
     pub roll: Roll,
     pub news: ShardNews,
     /// Until then a shard's Lease may be acquired or renewed.
@@ -77,6 +83,8 @@ impl Steward {
     pub(super) fn new(layout: Layout) -> Self {
         Self {
             layout,
+            is_reserve: false,
+            offer_seen: Instant::default(),
             roll: Roll::default(),
             news: ShardNews::default(),
             covered_until: Instant::default(),
@@ -104,6 +112,9 @@ impl Steward {
         self.closing = division.and_then(|division| division.closing).map(|id| {
             earlier.filter(|(known, _)| *known == id).unwrap_or((id, record.version.unwrap_or_default()))
         });
+        if before.record().is_none_or(|before| before.successor != record.successor) {
+            self.offer_seen = now;
+        }
         division.inspect(|division| self.roll.observe(now, &division.members));
         let Some(division) = division.filter(|division| division.layout == self.layout) else {
             if !self.is_vacated_in(record) {
@@ -179,6 +190,7 @@ impl Machine {
         let steward = self.steward.as_mut()?;
         let lag = if self.watch.is_open() { Duration::ZERO } else { self.settings.timings.retry_period };
         steward.roll.expire(step, me, lag);
+        steward.is_reserve = self.succession.gives_way(step) || steward.news.is_untried;
         let division = self.view.seen.record().and_then(Record::division);
         let mut is_due = || {
             let period = self.settings.timings.lease_duration / BEATS;
@@ -186,15 +198,17 @@ impl Machine {
         };
         match course {
             Course::Open(_) => {
-                let listed = division?.members.iter().find(|member| member.identity == *me);
+                let listed = division?.member(me);
+                let shown = listed.map(|listed| (listed.ready, listed.reserve, listed.reserve_seconds));
                 let is_alone = steward.roll.alive().all(|member| member.identity == *me);
                 let intent = match entry {
                     None if is_alone && sweeps => Some(Intent::Close),
                     // A write in flight may yet list us.
                     None if listed.is_some() || !steward.attempts.is_empty() => Some(Intent::Beat),
                     None => (steward.news.has_terms && is_due()).then_some(Intent::Beat),
-                    Some(ready) => (listed.is_none_or(|listed| listed.ready != ready) || is_due())
-                        .then_some(Intent::Beat),
+                    Some(ready) => {
+                        (shown != Some((ready, steward.is_reserve, None)) || is_due()).then_some(Intent::Beat)
+                    }
                 };
                 Some((Reason::Sharded, intent))
             }
@@ -214,6 +228,16 @@ impl Machine {
             }
             _ => None,
         }
+    }
+
+    /// Whether it is time to show again that this replica waits for the end of another layout.
+    pub(super) fn repeats_offer(&self, step: &mut Step, record: &Record) -> bool {
+        let own =
+            record.division().and(record.next_entry()).filter(|it| it.candidate == self.settings.identity);
+        own.zip(self.steward.as_ref()).is_some_and(|(entry, steward)| {
+            entry.since != record.spec.renewed
+                && step.reached(steward.offer_seen + self.settings.timings.lease_duration)
+        })
     }
 
     /// Whether the replica is to be listed as a member, and if so, whether as ready.
@@ -247,6 +271,8 @@ impl Machine {
             identity: me.clone(),
             revision: settings.revision.clone(),
             ready,
+            reserve: steward.is_reserve,
+            reserve_seconds: None,
             beat: steward.beat,
             retry_millis: period,
         });
@@ -280,7 +306,9 @@ impl Machine {
             proof: None,
             ..settings.mark(Serial::default(), spec.transitions?, MarkState::Leading)
         };
-        let successor = base.successor.clone().filter(|_| intent != Intent::Acquire);
+        // An entry that nobody repeats would show for ever a change of the layout that was given up.
+        let is_repeated = step.now.since(steward.offer_seen) < settings.timings.lease_duration * DURATIONS;
+        let successor = base.successor.clone().filter(|_| intent != Intent::Acquire && is_repeated);
         // The oldest could give no cover any more, and an outage must not pile them up.
         steward.attempts.retain(|(_, sent)| step.now.since(*sent) < settings.timings.lease_duration);
         steward.attempts.push((renewed, step.now));

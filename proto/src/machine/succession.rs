@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::step::{Step, doubled};
-use crate::{Annotation, Identity, Instant, Invitation, Record, Successor};
+use crate::{Annotation, Identity, Instant, Invitation, Layout, Record, Successor};
 
 const NEWCOMER_ATTEMPTS: u8 = 4;
 const NEWCOMER_DELAY: Duration = Duration::from_millis(100);
@@ -46,6 +46,11 @@ impl Succession {
 
     pub fn give_way(&mut self, until: Instant) {
         self.gives_way_until = self.gives_way_until.max(until);
+    }
+
+    /// Unlike [`give_way`](Self::give_way), it can also shorten the time.
+    pub fn give_way_only(&mut self, until: Instant) {
+        self.gives_way_until = until;
     }
 
     pub fn gives_way(&self, step: &mut Step) -> bool {
@@ -96,13 +101,13 @@ impl Succession {
         step.reached(at)
     }
 
-    pub fn offer(&mut self, candidate: Identity, base: &Record) -> Successor {
+    pub fn offer(&mut self, candidate: Identity, layout: Option<Layout>, base: &Record) -> Successor {
         let invitation = invites(base, &candidate).then_some(Invitation::Accepted);
         let newcomer = self.newcomer_attempts != 0 || invitation.is_some();
         self.newcomer_attempts = self.newcomer_attempts.saturating_sub(1);
         self.offers = self.offers.saturating_add(1);
         self.offer_at = None;
-        Successor { candidate, newcomer, since: base.spec.renewed.clone(), invitation }
+        Successor { candidate, newcomer, since: base.spec.renewed.clone(), invitation, layout }
     }
 }
 

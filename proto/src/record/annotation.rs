@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Identity, Reason, Timestamp};
+use crate::{Identity, Layout, Reason, Timestamp};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -176,6 +176,9 @@ pub struct Successor {
     pub since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub invitation: Option<Invitation>,
+    /// How it would divide the Lease, if it has shards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
 }
 
 /// An operator's wish for one pod to lead next.

@@ -36,9 +36,28 @@ pub struct Member {
     pub revision: Option<Arc<str>>,
     /// Whether it takes shards. One that is not ready only keeps those that it has.
     pub ready: bool,
+    /// It takes shards only if no other member does: it has been emptied, or its revision is not proven.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reserve: bool,
+    /// An operator asks it to be in reserve for so long. Its next beat is the answer, and takes this off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserve_seconds: Option<u32>,
     /// It changes with each of the member's writes, which come every `retry_millis`.
     pub beat: u64,
     pub retry_millis: u64,
+}
+
+impl Member {
+    /// Whether it has a share in the balance.
+    pub fn is_active(&self) -> bool {
+        self.ready && !self.reserve
+    }
+}
+
+impl Division {
+    pub fn member(&self, identity: &Identity) -> Option<&Member> {
+        self.members.iter().find(|member| member.identity == *identity)
+    }
 }
 
 impl Annotated for Division {

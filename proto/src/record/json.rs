@@ -67,6 +67,11 @@ impl Record {
         self.foreign.as_ref()?["metadata"]["namespace"].as_str()
     }
 
+    /// As with [`name`](Self::name).
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.foreign.as_ref()?["metadata"]["labels"][key].as_str()
+    }
+
     pub fn to_json(&self, namespace: &str, name: &str) -> Value {
         let mut lease = self.foreign.as_deref().and_then(Value::as_object).cloned().unwrap_or_default();
         let mut metadata = take_object(&mut lease, "metadata").unwrap_or_default();

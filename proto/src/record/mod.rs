@@ -148,6 +148,13 @@ impl Record {
         (request.holder == mark.holder && request.term == mark.term).then_some(request)
     }
 
+    /// This record with `request` to its holder, and `asker` next in line.
+    pub(crate) fn asked_by(self, asker: Identity, request: StepDown, invitation: Option<Invitation>) -> Self {
+        let since = self.spec.renewed.clone();
+        let entry = Successor { candidate: asker, newcomer: true, since, invitation, layout: None };
+        Self { successor: Some(Annotation::new(entry)), step_down: Some(Annotation::new(request)), ..self }
+    }
+
     /// The longer of the durations in the spec and in the mark.
     pub fn duration(&self) -> Option<Duration> {
         let marked = self.current_mark().map(|mark| mark.duration_seconds);

@@ -6,7 +6,7 @@
 use std::{cmp::Reverse, time::Duration};
 
 use super::ShardIndex;
-use crate::{Identity, Instant, Member, Record, Tenure, Timestamp, template_hash};
+use crate::{Identity, Instant, Member, Record, Tenure, template_hash};
 
 /// For so long after the last change of the members, a newcomer waits for a leaver's shards.
 const QUIET: Duration = Duration::from_secs(10);
@@ -23,22 +23,33 @@ pub(crate) enum Wish {
     Take,
     /// Ask its holder for it.
     Ask,
+    /// Take it only once all others have had their turn.
+    GiveWay,
 }
 
 /// Whose a shard is, or is about to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner<'a> {
-    /// Its place among the ready members, and when it took the shard, if it can be asked for it.
-    Ready(usize, Option<&'a Timestamp>),
-    /// A member that is not ready, and is left alone.
+    /// Its place among the ready members, and how it came by the shard, if it can be asked for it.
+    Ready(usize, Option<Arrival<'a>>),
+    /// A member that is not ready or is in reserve, and is left alone.
     Unready,
     /// It is free, or its holder is leaving or dead.
     Nobody,
 }
 
+/// When a holder took a shard. It gives the greatest away first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Arrival<'a> {
+    /// The earliest goes first, so a shard that an operator has moved stays there.
+    Handed(Reverse<&'a str>),
+    /// The latest goes first, so after a crash it is the dead replica's shards that move again.
+    Found(&'a str),
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Balance {
-    /// The ready members, oldest first.
+    /// The ready members, oldest first. Those in reserve count only if there are no others.
     ready: Vec<Identity>,
     quiet_since: Instant,
     /// When it will be time to ask for shards, if that is yet to come.
@@ -56,7 +67,9 @@ impl Balance {
         leases: &[Option<&Record>],
         all_heard: Instant,
     ) -> Vec<Wish> {
-        let ready = Vec::from_iter(members.iter().copied().filter(|member| member.ready));
+        let needs_reserve = !members.iter().any(|member| member.is_active());
+        let takes_part = |member: &&Member| member.is_active() || (member.ready && needs_reserve);
+        let ready = Vec::from_iter(members.iter().copied().filter(takes_part));
         let owners = Vec::from_iter(leases.iter().map(|lease| owner(*lease, members, &ready)));
         // A shard that fails wherever it goes is without an owner most of the time.
         let is_moving =
@@ -80,23 +93,39 @@ impl Balance {
         }
         wishes
     }
+
+    /// Whether the last plan has given the shards to others, and none to `me`.
+    pub fn has_only_others(&self, me: &Identity) -> bool {
+        !self.ready.is_empty() && !self.ready.contains(me)
+    }
 }
 
 fn owner<'a>(lease: Option<&'a Record>, members: &[&Member], ready: &[&Member]) -> Owner<'a> {
     let Some(lease) = lease else { return Owner::Nobody };
     let place = |identity: &Identity| ready.iter().position(|member| member.identity == *identity);
     let is_promised = lease.holder().is_none() || lease.standing_request().is_some();
-    if let Some(asker) = lease.next_in_line().filter(|_| is_promised).and_then(place) {
-        return Owner::Ready(asker, None);
+    let is_member = |identity: &&Identity| members.iter().any(|member| member.identity == **identity);
+    match lease.next_in_line().filter(|_| is_promised).filter(is_member).map(place) {
+        Some(Some(asker)) => return Owner::Ready(asker, None),
+        Some(None) if lease.has_chosen_successor() => return Owner::Unready,
+        _ => {}
     }
-    match lease.holder().filter(|holder| members.iter().any(|member| member.identity == **holder)).map(place)
-    {
-        Some(Some(holder)) => {
-            Owner::Ready(holder, lease.spec.acquired.as_ref().filter(|_| lease.can_be_asked()))
-        }
+    match lease.holder().filter(is_member).map(place) {
+        Some(Some(holder)) => Owner::Ready(holder, arrival(lease)),
         Some(None) => Owner::Unready,
         None => Owner::Nobody,
     }
+}
+
+/// A move would end a trial, or give the shard to a revision that has failed on it.
+fn arrival(lease: &Record) -> Option<Arrival<'_>> {
+    let has_trials = lease.known_revisions().is_some_and(|known| known.latest_attempts().next().is_some());
+    let since = lease.spec.acquired.as_ref().filter(|_| lease.can_be_asked() && !has_trials)?.as_str();
+    Some(if lease.current_mark()?.ended_well {
+        Arrival::Handed(Reverse(since))
+    } else {
+        Arrival::Found(since)
+    })
 }
 
 fn has_failed(lease: Option<&Record>) -> bool {
@@ -144,8 +173,7 @@ impl Loads {
         orphans.skip(before).take(own)
     }
 
-    /// The first move to `me` on the way to even shares. The shard that came last goes first, so after a crash it
-    /// is the dead replica's shards that move again.
+    /// The first move to `me` on the way to even shares.
     fn next_request(mut self, owners: &[Owner], me: usize) -> Option<ShardIndex> {
         let mut given = vec![0; self.0.len()];
         loop {
@@ -156,7 +184,7 @@ impl Loads {
             if to == me {
                 let mut shards =
                     Vec::from_iter(owners.iter().zip(0..).filter_map(|(owner, shard)| match owner {
-                        Owner::Ready(holder, Some(since)) if *holder == from => Some((since.as_str(), shard)),
+                        Owner::Ready(holder, Some(arrival)) if *holder == from => Some((*arrival, shard)),
                         _ => None,
                     }));
                 shards.sort_unstable();

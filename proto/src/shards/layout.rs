@@ -9,6 +9,10 @@ use crate::Identity;
 /// Every replica follows every shard, and each costs the API server one renewal in a retry period.
 pub const MOST_SHARDS: u16 = 120;
 
+/// The label of each shard's Lease. See [`shard_label`].
+pub const SHARD_OF: &str = "kube-handover/shard-of";
+const LONGEST_LABEL: usize = 63;
+
 /// How the objects are divided. Replicas work side by side only if theirs are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
@@ -47,10 +51,24 @@ pub fn default_key(namespace: Option<&str>, name: &str) -> String {
     namespace.map_or_else(|| name.to_owned(), |namespace| format!("{namespace}/{name}"))
 }
 
+/// The value of [`SHARD_OF`]: the divided Lease's name, which ends in its hash where it is too long for a label.
+pub fn shard_label(divided: &str) -> String {
+    if divided.len() <= LONGEST_LABEL {
+        return divided.to_owned();
+    }
+    format!("{divided:.start$}-{:016x}", hash(divided), start = LONGEST_LABEL - 17)
+}
+
 impl ShardIndex {
     /// The name of its Lease. It is the same in every layout, so that a new count leaves few behind.
     pub fn lease(self, divided: &str) -> String {
         format!("{divided}-shard-{self}")
+    }
+
+    /// The divided Lease and the shard, if `name` is that of a shard's Lease.
+    pub fn in_lease(name: &str) -> Option<(&str, Self)> {
+        let (divided, index) = name.rsplit_once("-shard-")?;
+        Some((divided, Self(index.parse().ok()?))).filter(|(divided, shard)| shard.lease(divided) == name)
     }
 }
 
@@ -95,6 +113,21 @@ mod tests {
                 (hash(&key), Layout { count: 20, key: None }.shard_of(&key)),
                 (hashed, ShardIndex(of_20))
             );
+        }
+    }
+
+    #[test]
+    fn long_names_get_labels_that_fit_and_differ() {
+        let [fits, long, other] = [63, 64, 65].map(|length| shard_label(&"a".repeat(length)));
+        assert_eq!((fits, long.len(), other.len()), ("a".repeat(63), 63, 63));
+        assert_ne!(long, other);
+    }
+
+    #[test]
+    fn only_the_name_of_a_shard_leads_back_to_its_lease() {
+        assert_eq!(ShardIndex::in_lease("a-shard-1-shard-20"), Some(("a-shard-1", ShardIndex(20))));
+        for name in ["a", "a-shard-", "a-shard-01", "a-shard-+1", "a-shard-99999"] {
+            assert_eq!(ShardIndex::in_lease(name), None, "{name}");
         }
     }
 

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, iter, time::Duration};
 
 use self::balance::Balance;
 pub(crate) use self::balance::Wish;
-pub use self::layout::{Layout, MOST_SHARDS, ShardIndex, default_key};
+pub use self::layout::{Layout, MOST_SHARDS, SHARD_OF, ShardIndex, default_key, shard_label};
 use crate::{
     Action, Input, Instant, Machine, MachineSettings, Now, Reason, Record, RequestId, TIME_TO_RELEASE,
     Version,
@@ -191,6 +191,7 @@ impl ShardSet {
         let closing = if let Course::Closing(since) = self.whole.course() { Some(since) } else { None };
         let news = ShardNews {
             has_terms: machines().any(Machine::has_work),
+            is_untried: machines().filter_map(|it| it.summary().standing).any(|it| !it.is_ready()),
             swept_since: closing.filter(is_swept),
             read_after: self.shards.iter().filter_map(|shard| Some(shard.won?.1)).max(),
         };
@@ -217,6 +218,9 @@ impl ShardSet {
             self.shards.iter().take(own_count.into()).filter_map(|shard| shard.machine.holder_heard());
         let (me, all_heard) = (&self.whole.settings().identity, heard.min().unwrap_or(now.instant));
         let wishes = self.balance.plan(now.instant, me, &members, &leases, all_heard);
+        let gives_way = steward.is_reserve && self.balance.has_only_others(me);
+        let holder = self.whole.summary().record.and_then(Record::holder);
+        let waives_trial = course == Course::Elsewhere && holder.is_some();
         // A replica whose work fails where another's does not must not keep taking shards.
         let is_held = |record: &Record| record.holder().is_some();
         let is_failing = own().any(|it| it.reason == Reason::BackingOff && it.record.is_some_and(is_held));
@@ -224,6 +228,7 @@ impl ShardSet {
         let mut is_news = false;
         for (Shard { machine, won }, index) in self.shards.iter_mut().zip(0..) {
             let (is_own, wish) = (index < own_count, wishes.get(usize::from(index)).copied());
+            let wish = wish.map(|wish| if gives_way { Wish::GiveWay } else { wish });
             let mandate = Mandate {
                 course: if is_own || matches!(course, Course::Closing(_)) {
                     course
@@ -235,6 +240,7 @@ impl ShardSet {
                 sweeps: index < recorded && self.whole.sweeps(),
                 confirmed: won.filter(|(_, after)| steward.answered > *after).map(|(token, _)| token),
                 wish: wish.filter(|wish| *wish != Wish::Ask || !is_failing).unwrap_or_default(),
+                waives_trial,
             };
             if machine.instruct(mandate) {
                 machine.handle(now, Input::Tick, turns.entry(Part::Shard(ShardIndex(index))).or_default());

@@ -6,7 +6,7 @@ use kube_handover::{Election, Term};
 
 use crate::{
     Judge, Namespace,
-    commands::LEASE,
+    commands::{LEASE, LONG_LEASE, handover},
     eventually,
     scene::{LONG, timed, work},
     this_test,
@@ -37,6 +37,24 @@ impl Shards {
         let mut replica = this_test();
         replica.envs(self.namespace.admin().environment()).env(NAME, name).env(JUDGES, judges);
         replica
+    }
+
+    /// `run` with a long lease, of work that its shard's judge watches. The shell runs `prelude` first, which may set `drain`.
+    pub fn run(&self, name: &str, flags: &str, prelude: &str) -> Command {
+        let flags =
+            format!("run --lease={LEASE} --shards={SHARDS} --identity={name} {LONG_LEASE} {flags} -- sh -c");
+        let script = format!(
+            r#"shard=$KUBE_HANDOVER_SHARD drain=0; shift "$shard"; set -- sh -c "$0" work "$1" {name}
+            {prelude}
+            exec "$@" "$drain""#
+        );
+        let mut run = handover(self.namespace.admin(), &flags);
+        run.args([&script, include_str!("work.sh")]).args(self.judges.iter().map(Judge::directory));
+        run
+    }
+
+    pub fn judge(&self, shard: usize) -> &Judge {
+        &self.judges[shard]
     }
 
     /// Waits until the division lists this replica.

@@ -36,7 +36,7 @@ pub struct Args {
     watch_only: bool,
 }
 
-type Events = BoxStream<'static, kube::Result<WatchEvent<Lease>>>;
+pub type Events = BoxStream<'static, kube::Result<WatchEvent<Lease>>>;
 
 /// The bare calls of one candidate.
 pub struct Floor {

@@ -7,7 +7,7 @@ mod worker;
 use std::{io::Write, time::Duration};
 
 pub use self::{
-    floor::Floor,
+    floor::{Events, Floor},
     worker::{WORKER, work_if_asked},
 };
 use super::harness::Moment;

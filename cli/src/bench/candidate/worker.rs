@@ -21,8 +21,9 @@ pub fn work_if_asked() -> Option<ExitCode> {
 
 fn work(started: Moment) -> io::Result<()> {
     let mut signals = Signals::new([SIGTERM])?;
-    say_at("started", started, 0);
+    let shard = env::var("KUBE_HANDOVER_SHARD").ok().and_then(|shard| shard.parse().ok()).unwrap_or(0);
+    say_at("started", started, shard);
     signals.forever().next();
-    say("stopped", 0);
+    say("stopped", shard);
     Ok(())
 }

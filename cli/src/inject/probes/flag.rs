@@ -29,6 +29,7 @@ pub fn from_probe(probe: &Value, container: &Value) -> anyhow::Result<String> {
             let words = words.collect::<Option<Vec<_>>>().filter(|words| !words.is_empty());
             flag["exec"]["command"] = words.context("its command is not a list of strings")?.into();
         }
+        [handler] if probe[handler]["port"].as_str().is_some_and(crate::sharded::is_named) => {}
         [handler] => {
             let port = &probe[handler]["port"];
             let number =

@@ -7,6 +7,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 use tracing::warn;
 
+pub use self::port::served as served_port;
 use super::{
     args::RunFlags,
     json::{fields, is_blank, items},
@@ -15,6 +16,7 @@ use super::{
     workload::Workload,
     wrapper::Wrapper,
 };
+use crate::sharded;
 
 const STANDBY: &str = "standby-probe";
 /// A manifest does not say what a probe tests, but these words in its path or command do.
@@ -78,7 +80,11 @@ pub fn carry_over(
         } else if !is_wrappers && !is_blank(&probe) {
             let remedy =
                 || format!("its {} cannot be carried over, so give another with --{}", kind.field, kind.flag);
-            wrapper.set(kind.flag, &flag::from_probe(&probe, pod.container()).with_context(remedy)?);
+            let carried = flag::from_probe(&probe, pod.container()).with_context(remedy)?;
+            if wrapper.has_copies() {
+                sharded::ensure_names_shard(kind.flag, &carried).with_context(remedy)?;
+            }
+            wrapper.set(kind.flag, &carried);
             has_news = true;
         }
         if is_wrappers && pod.was_wrapped {

@@ -183,11 +183,13 @@ fn number(name: &str, value: Option<Value>, default: u32) -> anyhow::Result<u32>
 }
 
 fn port(port: &Value) -> anyhow::Result<u16> {
+    // One that names the shard is a string.
+    let number = port.as_u64().or_else(|| port.as_str()?.parse().ok());
     ensure!(
-        !port.is_string(),
+        number.is_some() || !port.is_string(),
         "the port {port} is a name, which only the pod's manifest knows: give its number"
     );
-    let number = port.as_u64().and_then(|number| number.try_into().ok()).filter(|number| *number > 0);
+    let number = number.and_then(|number| number.try_into().ok()).filter(|number| *number > 0);
     number.with_context(|| format!("the port {port} is not a number from 1 to 65535"))
 }
 

@@ -1,7 +1,8 @@
 //! Warm standby: COMMAND runs all the time, and works from a promote to a demote.
 //!
 //! Only two things show that the work has stopped: a demote that began after the promote was over and has
-//! succeeded, or the death of the whole family. The [`Term`] is kept until one of them.
+//! succeeded, or the death of the whole family. The [`Term`] is kept until one of them. With shards there is still
+//! one family, so a kill for one term ends all.
 
 use std::{pin::pin, time::Duration};
 
@@ -11,10 +12,16 @@ use kube_handover_proto::Timings;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::{Assignment, CommandEnd, CommandFailure, Supervisor, term_variables};
+use super::{
+    Assignment, CommandEnd, CommandFailure, IDENTITY, SHARD, SHARD_COUNT, Supervisor, TOKEN, log_end,
+    term_variables,
+};
 use crate::{
-    process::{self, CannotStart, KillCause, errand::ErrandReport},
-    run::action::{ActionFailure, WarmAction},
+    process::{CannotStart, CommandLine, KillCause, Report, Signals, errand::Errand},
+    run::{
+        action::{ActionFailure, WarmAction, WarmActions},
+        health::ProgramHealth,
+    },
 };
 
 const RECONNECT_PERIOD: Duration = Duration::from_millis(20);
@@ -25,128 +32,153 @@ enum Fate {
     Kill(KillCause),
 }
 
+/// An action that has come to its end.
+struct Done {
+    result: Result<(), ActionFailure>,
+    /// A command whose descendants have outlasted it.
+    remains: Option<Errand>,
+}
+
+impl From<Result<(), ActionFailure>> for Done {
+    fn from(result: Result<(), ActionFailure>) -> Self {
+        Self { result, remains: None }
+    }
+}
+
 impl Supervisor<'_> {
     /// What an outer `run` has set must not tell a passive COMMAND that it leads.
-    pub(super) fn start_passive(&mut self) -> Result<(), CannotStart> {
-        self.family.note_strangers();
-        self.start(&[(super::IDENTITY, None), (super::TOKEN, None)])
+    pub(super) fn start_passive(&self) -> Result<(), CannotStart> {
+        let shards = self.args.shards.map(|count| [(SHARD, None), (SHARD_COUNT, Some(count.to_string()))]);
+        self.start(&Vec::from_iter(
+            [(IDENTITY, None), (TOKEN, None)].into_iter().chain(shards.into_iter().flatten()),
+        ))
     }
 
     /// A standby without its COMMAND has nothing to promote.
-    pub(super) fn leave_if_exited(&mut self) {
-        if !self.family.has_command() && matches!(self.ending, Ok(None)) {
-            self.ending = Ok(self.ending(self.shutdown.is_cancelled()));
+    pub(super) fn leave_if_exited(&self) {
+        if !self.family.has_command() && self.ending().is_none() {
+            self.note_ending(self.shutdown.is_cancelled());
             self.shutdown.cancel();
-            if !self.family.is_alive() {
-                self.log_end(None);
+            if !self.family.state().is_alive {
+                log_end(self.family.state(), None);
             }
         }
     }
 
+    fn note_ending(&self, asked: bool) {
+        let state = self.family.state();
+        let ending = if asked || state.was_killed {
+            self.stopped(state)
+        } else {
+            state.code.map(CommandEnd::ByItself)
+        };
+        self.endings.borrow_mut().insert(None, ending);
+    }
+
     pub(super) async fn lead_warm(
-        &mut self,
+        &self,
         Assignment { term, running }: Assignment,
-        promote: &WarmAction,
-        demote: &WarmAction,
+        health: &ProgramHealth,
+        actions: &WarmActions,
     ) {
+        if self.ending().is_some() {
+            self.shutdown.cancel();
+        }
         if self.shutdown.is_cancelled() || term.end_reason().is_some() {
             // Returning any sooner would pass for work that is done.
             return term.stopping().await;
         }
-        self.term = Some(term.clone());
+        self.hold(&term);
         let mut forced = pin!(term.forced().fuse());
         let served = tokio::select! {
             biased;
-            () = &mut forced => Err(Fate::Kill(self.why_forced())),
-            served = self.promote_and_demote(&term, promote, demote) => served,
+            () = &mut forced => Err(Fate::Kill(self.why_forced(&term))),
+            served = self.promote_and_demote(&term, health, actions) => served,
         };
-        let mut killed_for = match served {
-            Ok(()) => return self.term = None,
-            Err(Fate::Kill(cause)) => {
-                self.family.kill();
-                self.ending = Ok(Some(CommandEnd::Killed));
-                Some(cause)
+        match served {
+            Ok(()) => return self.let_go(&term),
+            Err(Fate::Kill(cause)) => self.kill_for(cause),
+            Err(Fate::Exited) if self.family.state().was_killed && term.end_reason().is_none() => {
+                internals::give_up(&term, Reason::WorkFailed, "the command was killed for another shard")
             }
-            Err(Fate::Exited) => {
-                self.ending = Ok(self.ending(self.shutdown.is_cancelled()));
-                match self.ending {
-                    Ok(Some(CommandEnd::ByItself(code))) if code != 0 => {
-                        _ = running.send(CommandFailure::Exited(code))
-                    }
-                    _ => drop(running),
-                }
-                None
-            }
-        };
-        while self.family.is_alive() {
+            Err(Fate::Exited) => {}
+        }
+        // Of several terms, the first to get here has seen the cause.
+        if self.ending().is_none() {
+            self.note_ending(self.shutdown.is_cancelled());
+        }
+        match self.ending() {
+            Some(CommandEnd::ByItself(code)) if code != 0 => _ = running.send(CommandFailure::Exited(code)),
+            _ => drop(running),
+        }
+        while self.family.state().is_alive {
             tokio::select! {
                 biased;
-                () = &mut forced => {
-                    killed_for = killed_for.or(Some(self.why_forced()));
-                    self.family.kill();
-                }
-                event = self.family.next(&mut self.signals) => self.on_signal(event),
+                () = &mut forced => self.kill_for(self.why_forced(&term)),
+                () = self.family.until(|state| !state.is_alive) => {}
             }
         }
-        self.term = None;
-        self.log_end(killed_for);
+        self.let_go(&term);
+        if self.terms.borrow().is_empty() {
+            log_end(self.family.state(), self.killed_for.get());
+        }
+        // The election ends by itself, unless the term happened to be ending at that moment.
+        self.shutdown.cancel();
+    }
+
+    fn kill_for(&self, cause: KillCause) {
+        self.killed_for.set(self.killed_for.get().or(Some(cause)));
+        self.endings.borrow_mut().entry(None).or_insert(Some(CommandEnd::Killed));
+        self.family.kill();
     }
 
     async fn promote_and_demote(
-        &mut self,
+        &self,
         term: &Term,
-        promote: &WarmAction,
-        demote: &WarmAction,
+        health: &ProgramHealth,
+        WarmActions { promote, demote }: &WarmActions,
     ) -> Result<(), Fate> {
-        let health = self.health;
         let mut start_limit = pin!(health.start_limit());
         // The end of the term does not cancel a promote, since nothing would then say when it is over.
         let promoted = tokio::select! {
             biased;
-            promoted = self.promote(promote, term) => promoted?,
-            why = health.promote_limit(&mut start_limit) => {
+            promoted = self.attend(self.promote(promote, term)) => promoted?,
+            why = health.promote_limit(&self.standby, &mut start_limit) => {
                 internals::give_up(term, Reason::WorkStalled, &why);
                 return Err(Fate::Kill(KillCause::Stalled));
             }
         };
-        match promoted {
-            None => return Ok(()),
-            Some(Ok(())) => {
+        let Some(Done { result, remains }) = promoted else { return Ok(()) };
+        match result {
+            Ok(()) => {
                 if !health.has_checks() {
                     internals::report_healthy(term);
                 }
                 info!(reason = "promoted", "promoted the command");
-                let watching = health.watch(term, self.started.into(), start_limit);
+                let watching = health.watch(term, self.began.into(), start_limit);
                 if self.attend(term_ends(term, watching)).await? == Some(Reason::WorkStalled) {
                     return Err(Fate::Kill(KillCause::Stalled));
                 }
             }
-            Some(Err(failed)) => {
+            Err(failed) => {
                 internals::give_up(term, Reason::WorkFailed, &format!("promote has failed ({failed})"));
                 if let ActionFailure::InDoubt(_) = failed {
                     return Err(Fate::Kill(KillCause::PromoteInDoubt));
                 }
             }
         }
-        if self.family.errand_has_left_anyone() {
+        if remains.is_some_and(|errand| !errand.is_over()) {
             warn!(reason = "promote_left_process", "a process that promote has started still runs");
             return Err(Fate::Kill(KillCause::PromoteInDoubt));
         }
-        self.family.end_errand();
-        self.demote(demote, term).await
+        self.attend(self.demote(demote, term)).await?
     }
 
     /// `None` if the term began to end before anything was sent.
-    async fn promote(
-        &mut self,
-        action: &WarmAction,
-        term: &Term,
-    ) -> Result<Option<Result<(), ActionFailure>>, Fate> {
+    async fn promote(&self, action: &WarmAction, term: &Term) -> Option<Done> {
         let url = match action {
-            WarmAction::Run(_) if term.end_reason().is_some() => {
-                return self.attend(term.stopping().map(|()| None)).await;
-            }
-            WarmAction::Run(command) => return self.run_errand(command, term).await.map(Some),
+            WarmAction::Run(_) if term.end_reason().is_some() => return term.stopping().map(|()| None).await,
+            WarmAction::Run(command) => return Some(self.run_errand(command, term).await),
             WarmAction::Post(url) => url,
         };
         let connected = async {
@@ -163,37 +195,32 @@ impl Supervisor<'_> {
                 sleep(RECONNECT_PERIOD).await;
             }
         };
-        self.attend(async {
-            tokio::select! {
-                biased;
-                () = term.stopping() => None,
-                connection = connected => {
-                    // `end_reason` reads the clock, which alone shows that this process was frozen while it connected.
-                    if term.end_reason().is_some() {
-                        term.stopping().await;
-                        return None;
-                    }
-                    Some(url.post(connection, term).await)
-                }
+        tokio::select! {
+        biased;
+        () = term.stopping() => None,
+        connection = connected => {
+            // `end_reason` reads the clock, which alone shows that this process was frozen while it connected.
+            if term.end_reason().is_some() {
+                term.stopping().await;
+                return None;
             }
-        })
-        .await
+            Some(url.post(connection, term).await.into())
+        }
+        }
     }
 
-    async fn demote(&mut self, action: &WarmAction, term: &Term) -> Result<(), Fate> {
-        let demoted = match action {
-            WarmAction::Run(command) => self.run_errand(command, term).await?,
-            WarmAction::Post(url) => {
-                let connected =
-                    url.connect().map(|it| it.map_err(|error| ActionFailure::Refused(error.to_string())));
-                self.attend(async { url.post(connected.await?, term).await }).await?
-            }
+    async fn demote(&self, action: &WarmAction, term: &Term) -> Result<(), Fate> {
+        let Done { result, remains } = match action {
+            WarmAction::Run(command) => self.run_errand(command, term).await,
+            WarmAction::Post(url) => match url.connect().await {
+                Ok(connection) => url.post(connection, term).await.into(),
+                Err(error) => Err(ActionFailure::Refused(error.to_string())).into(),
+            },
         };
         // What a process that demote has left behind does could take effect in the next term.
         let left = || ActionFailure::InDoubt("a process that it has started still runs".into());
         let demoted =
-            demoted.and_then(|()| if self.family.errand_has_left_anyone() { Err(left()) } else { Ok(()) });
-        self.family.end_errand();
+            result.and_then(|()| if remains.is_none_or(Errand::is_over) { Ok(()) } else { Err(left()) });
         match &demoted {
             Ok(()) => info!(reason = "demoted", "demoted the command"),
             Err(failed) => warn!(reason = "demote_failed", "demote has failed ({failed})"),
@@ -201,74 +228,55 @@ impl Supervisor<'_> {
         demoted.map_err(|_| Fate::Kill(KillCause::DemoteFailed))
     }
 
-    async fn run_errand(
-        &mut self,
-        command: &process::CommandLine,
-        term: &Term,
-    ) -> Result<Result<(), ActionFailure>, Fate> {
-        let (token, proof_of_life) = (term.token().to_string(), self.proof_of_life());
-        let report = match self.family.start_errand(command, &term_variables(term, &token), proof_of_life) {
-            Ok(report) => report,
-            Err(error) => return Ok(Err(ActionFailure::Refused(internals::with_causes(error.as_ref())))),
+    async fn run_errand(&self, command: &CommandLine, term: &Term) -> Done {
+        let mut errand = match Errand::start(command, &term_variables(term), self.proof_of_life()) {
+            Ok(errand) => errand,
+            Err(error) => return Err(ActionFailure::Refused(internals::with_causes(error.as_ref()))).into(),
         };
-        let report = self.attend(report.read()).await?;
-        if let Some(ErrandReport::NotStarted(_) | ErrandReport::Exited { has_left_anyone: false, .. }) =
-            report
-        {
-            self.family.end_errand();
-        }
-        Ok(match report {
-            Some(ErrandReport::Exited { code: 0, .. }) => Ok(()),
+        match errand.outcome().await {
+            Some(Report::Exited { code: 0, has_left_anyone }) => {
+                Done { result: Ok(()), remains: has_left_anyone.then_some(errand) }
+            }
             // A client that gives up has often sent its request.
-            Some(ErrandReport::Exited { code, .. }) => {
-                Err(ActionFailure::InDoubt(format!("exit code {code}")))
+            Some(Report::Exited { code, .. }) => {
+                Err(ActionFailure::InDoubt(format!("exit code {code}"))).into()
             }
-            Some(ErrandReport::NotStarted(why)) => Err(ActionFailure::Refused(why)),
-            None => Err(ActionFailure::InDoubt("the process that watched it has died".into())),
-        })
-    }
-
-    /// Looks after signals and the family until `wanted` resolves.
-    async fn attend<T>(&mut self, wanted: impl Future<Output = T>) -> Result<T, Fate> {
-        let mut wanted = pin!(wanted);
-        loop {
-            tokio::select! {
-                biased;
-                event = self.next_event() => event?,
-                output = &mut wanted => return Ok(output),
-            }
+            Some(Report::NotStarted(why)) => Err(ActionFailure::Refused(why)).into(),
+            _ => Err(ActionFailure::InDoubt("the process that watched it has died".into())).into(),
         }
     }
 
-    /// Cancel-safe.
-    async fn next_event(&mut self) -> Result<(), Fate> {
-        let event = self.family.next(&mut self.signals).await;
-        self.on_signal(event);
-        if self.family.has_command() { Ok(()) } else { Err(Fate::Exited) }
+    /// Awaits `wanted` for as long as COMMAND runs.
+    async fn attend<T>(&self, wanted: impl Future<Output = T>) -> Result<T, Fate> {
+        tokio::select! {
+            biased;
+            () = self.family.until(|state| state.code.is_some() || state.was_killed) => Err(Fate::Exited),
+            output = wanted => Ok(output),
+        }
     }
 
     /// Stops a passive COMMAND. That comes after the release, so that it is no part of the gap.
-    pub(super) async fn stop_passive(&mut self) {
-        if self.term.is_some() || !self.family.is_alive() {
+    pub(super) async fn stop_passive(&self, signals: &mut Signals) {
+        if !self.terms.borrow().is_empty() || !self.family.state().is_alive {
             return;
         }
         self.shutdown.cancel();
-        self.ask_to_stop();
+        self.family.terminate(self.stop_signal());
         let mut drained = pin!(sleep(self.args.drain_timeout.unwrap_or(Timings::default().drain_timeout)));
         let mut killed_for = None;
-        while self.family.is_alive() && killed_for.is_none() {
+        while self.family.state().is_alive && killed_for.is_none() {
             tokio::select! {
                 biased;
-                event = self.family.next(&mut self.signals) => self.on_signal(event),
+                event = self.family.next(signals) => self.on_signal(event),
                 () = self.force.cancelled() => killed_for = Some(KillCause::SecondSignal),
                 () = &mut drained => killed_for = Some(KillCause::DrainTimeout),
             }
         }
         self.family.kill();
-        if !matches!(self.ending, Ok(Some(CommandEnd::ByItself(_)))) {
-            self.ending = Ok(self.ending(true));
+        if !matches!(self.ending(), Some(CommandEnd::ByItself(_))) {
+            self.note_ending(true);
         }
-        self.log_end(killed_for);
+        log_end(self.family.state(), killed_for);
     }
 }
 

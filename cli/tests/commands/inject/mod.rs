@@ -8,6 +8,7 @@ mod probes;
 mod refusals;
 mod removal;
 mod services;
+mod shards;
 
 use kube_handover_lab::{commands::*, inject::*};
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Instant};
 
 use kube_handover_lab::{
     Access, Judge, Namespace, Process, Proxy, Signal, Work,
-    commands::{LEASE, LONG_LEASE, exits, handover, held_by},
+    commands::{LEASE, LONG_LEASE, exits, handover, held_by, run_script},
     free_port,
 };
 
@@ -31,6 +31,11 @@ impl Site {
         let (name, port) = (format!("pod{number}"), self.ports[number]);
         let flags = format!("run --lease={LEASE} --identity={name} --http=127.0.0.1:{port} {timings} --");
         Process::spawn(handover(access, &flags).args(self.judge.work(&name, Work::Prompt)))
+    }
+
+    fn sharded(&self, number: usize, script: &str) -> Process {
+        let flags = format!("--shards=6 --identity=pod{number} --http=127.0.0.1:{}", self.ports[number]);
+        Process::spawn(&mut run_script(self.namespace.admin(), &flags, script))
     }
 
     /// A leader and a standby.
@@ -69,7 +74,7 @@ impl Site {
 
 #[tokio::test]
 async fn each_incident_fires_its_alert_and_no_other() {
-    let [calm, rolled, stuck, gone, split, flapping, expired, slow] = [
+    let [calm, rolled, stuck, gone, split, flapping, expired, slow, rebalanced, unserved] = [
         Site::new(2).await,
         Site::new(4).await,
         Site::new(1).await,
@@ -77,6 +82,8 @@ async fn each_incident_fires_its_alert_and_no_other() {
         Site::new(2).await,
         Site::new(2).await,
         Site::new(2).await,
+        Site::new(1).await,
+        Site::new(3).await,
         Site::new(1).await,
     ];
     let _calm = calm.pair().await;
@@ -91,6 +98,8 @@ async fn each_incident_fires_its_alert_and_no_other() {
         (&flapping, Some("Flapping")),
         (&expired, Some("WaitedForExpiry")),
         (&slow, Some("RenewalsLate")),
+        (&rebalanced, None),
+        (&unserved, Some("ShardWithoutWorker")),
     ];
     let ports: Vec<_> = sites.iter().flat_map(|(site, _)| site.ports.clone()).collect();
     let prometheus = &Prometheus::start(&ports).await;
@@ -101,6 +110,8 @@ async fn each_incident_fires_its_alert_and_no_other() {
         force_out_a_live_leader(&split, prometheus),
         pass_the_lease_around(&flapping, prometheus),
         hold_up_renewals(&slow, prometheus),
+        add_replicas(&rebalanced, prometheus),
+        fail_on_one_shard(&unserved, prometheus),
     );
 
     let mut expected = BTreeSet::new();
@@ -198,4 +209,23 @@ async fn hold_up_renewals(site: &Site, prometheus: &Prometheus) -> (Process, Pro
     prometheus.shows(&site.firing("RenewalsLate")).await;
     proxy.heal();
     (leader, proxy)
+}
+
+async fn add_replicas(site: &Site, prometheus: &Prometheus) -> [Process; 3] {
+    let first = site.sharded(0, "exec sleep 600");
+    prometheus.shows(&site.works(0)).await;
+    let pods = [first, site.sharded(1, "exec sleep 600"), site.sharded(2, "exec sleep 600")];
+    // Longer than any alert waits.
+    let moved = site.only("kube_handover_shard_working_seconds", r#"identity!~"pod0_.*""#);
+    prometheus.shows(&format!("count({moved} > 10) == 4")).await;
+    pods
+}
+
+async fn fail_on_one_shard(site: &Site, prometheus: &Prometheus) -> Process {
+    let pod = site.sharded(0, "[ $KUBE_HANDOVER_SHARD != 4 ] && exec sleep 600");
+    let firing = site.firing("ShardWithoutWorker");
+    prometheus.shows(&firing).await;
+    let shards = prometheus.query(&format!("max_over_time({firing}[1h])")).await;
+    assert_eq!(Vec::from_iter(shards.iter().map(|(labels, _)| &labels["shard"])), ["4"]);
+    pod
 }

@@ -37,6 +37,7 @@ fn the_pod_monitor_finds_the_probes_of_the_shipped_pods() {
     let port = &monitor["podMetricsEndpoints"][0]["port"];
     for manifest in [
         include_str!("../../../../deploy/run.yaml"),
+        include_str!("../../../../deploy/run-shards.yaml"),
         include_str!("../../../../deploy/library.yaml"),
         include_str!("../../../../deploy/warm.yaml"),
     ] {

@@ -41,6 +41,11 @@ pub const BUGS: &[Bug] = &[
     bug("restart-asks-beside-its-ghost", "shards/balance.rs", "all_heard > self.quiet_since", "true"),
     bug("oldest-member-preferred", "shards/balance.rs", "Reverse(*member)", "Reverse(usize::MAX - *member)"),
     bug("earliest-shard-is-asked-for", "shards/balance.rs", "shards.into_iter().nth_back(given[from])", "shards.into_iter().nth(given[from])"),
+    bug("operators-move-is-undone", "shards/balance.rs", "lease.current_mark()?.ended_well", "false"),
+    bug("reserve-has-a-share", "record/division.rs", "self.ready && !self.reserve", "self.ready"),
+    bug("reserve-is-never-needed", "shards/balance.rs", "member.ready && needs_reserve", "member.ready && needs_reserve && false"),
+    bug("every-shard-has-a-trial", "machine/part.rs", "number == 0", "true"),
+    bug("stale-offer-stays", "machine/steward.rs", "intent != Intent::Acquire && is_repeated", "intent != Intent::Acquire || !is_repeated"),
     bug("polling-asker-misses-its-turn", "machine/mandate.rs", "!self.watch.is_open()", "false"),
     // Jobs during a drain.
     bug("latecomers-admit-latecomers", "admission.rs", "self.work != 0", "self.work + self.latecomers != 0"),

@@ -101,13 +101,14 @@ fn plainer(scenario: &Scenario) -> Vec<Scenario> {
         change(&mut variant);
         variant
     };
-    let changes: [fn(&mut Replica); 6] = [
+    let changes: [fn(&mut Replica); 7] = [
         |it| (it.node.starts, it.retires) = (None, None),
         |it| it.node.restart = None,
         |it| it.node.work = Node::ours(Duration::ZERO).work,
         |it| it.node.fast_permille = 0,
         |it| it.node.may_watch = true,
         |it| it.node.pod = None,
+        |it| it.program = None,
     ];
     let acts = (0..scenario.script.len()).map(|index| vary(&|it| _ = it.script.remove(index)));
     let replicas = changes

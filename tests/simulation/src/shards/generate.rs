@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use kube_handover_proto::{Layout, Part, ShardIndex};
 
-use super::scenario::{Act, Leases, Replica, Scenario};
+use super::scenario::{Act, Leases, Program, Replica, Scenario};
 use crate::{
     generate::{Dice, greatest_drift_permille},
     scenario::{Edit, Incident, Kind, Node, NodeId, Release, Work, ms, secs},
@@ -28,6 +28,14 @@ pub fn scenario(seed: u64) -> Scenario {
     }
     let mut scenario = Scenario { seed, latency: dice.span(ms(1), ms(60)), ..Scenario::calm(replicas) };
     scenario.script = script(&mut dice, &scenario);
+    if dice.one_in(3) {
+        let programs = [(); 3].map(|()| dice.pick(&[Program::Sound, Program::Sound, Program::Exits]));
+        let wrapped = scenario
+            .replicas
+            .iter_mut()
+            .filter(|it| it.node.kind == Kind::Ours && it.node.witness_of.is_none());
+        wrapped.for_each(|replica| replica.program = Some(programs[usize::from(replica.revision)]));
+    }
     scenario
 }
 
@@ -120,7 +128,8 @@ fn incident(dice: &mut Dice, id: NodeId, node: Node) -> Act {
                 Incident::Crash
             }
             Incident::Orphan(span) => Incident::Freeze(span * 3),
-            Incident::GiveWay(span) | Incident::WatchMerges(span) => Incident::Unready(span),
+            Incident::GiveWay(span) if node.kind == Kind::ClientGo => Incident::Unready(span),
+            Incident::WatchMerges(span) => Incident::Unready(span),
             incident => incident,
         },
     )

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use kube_handover_proto::{Identity, Layout, Part, Reason, Record, Version};
+use kube_handover_proto::{Identity, Layout, Part, Reason, Record, RevisionState, ShardIndex, Version};
 
 use super::scenario::Replica;
 use crate::{
@@ -101,6 +101,14 @@ impl Write {
 impl History {
     pub fn writes_to(&self, part: Part) -> impl DoubleEndedIterator<Item = &Write> {
         self.writes.iter().filter(move |write| write.part == part)
+    }
+
+    /// Whether the replica needs no trial, or the first shard shows that its revision has passed one.
+    pub fn is_proven(&self, replica: &Replica) -> bool {
+        let record =
+            self.writes_to(Part::Shard(ShardIndex(0))).next_back().and_then(|write| write.record.as_ref());
+        let state = record.and_then(|record| record.known_revisions()?.state_of(&replica.revision_name()));
+        replica.program.is_none() || state == Some(&RevisionState::Proven)
     }
 
     pub fn layout(&self, term: &Term) -> Option<&Layout> {

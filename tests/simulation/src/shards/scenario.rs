@@ -1,6 +1,6 @@
 //! Everything that decides a history of shards.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kube_handover_proto::{Layout, Part, ShardIndex};
 
@@ -57,11 +57,24 @@ pub struct Replica {
     pub slow_shard: Option<ShardIndex>,
     /// Without them it may only create the shards' Leases, as under a Role that names `NAME`.
     pub has_rights: bool,
+    /// With it, its revision has to prove itself.
+    pub program: Option<Program>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Program {
+    Sound,
+    /// It fails right after its start, until the faults are over.
+    Exits,
 }
 
 impl Replica {
+    pub fn revision_name(&self) -> Arc<str> {
+        format!("r{}", self.revision).into()
+    }
+
     pub fn new(node: Node, layout: Option<Layout>) -> Self {
-        Self { node, layout, revision: 0, retires: None, slow_shard: None, has_rights: true }
+        Self { node, layout, revision: 0, retires: None, slow_shard: None, has_rights: true, program: None }
     }
 }
 

@@ -64,16 +64,34 @@ fn the_samples_of_version_1_are_read_and_written() {
     is_stored_as(Mark { state: MarkState::Released, ..leading() }, sample!("term-released"));
     is_stored_as(forced, sample!("term-forced"));
     is_stored_as(
-        Successor { candidate: "widget-1_p7q2".into(), newcomer: false, since: None, invitation: None },
+        Successor {
+            candidate: "widget-1_p7q2".into(),
+            newcomer: false,
+            since: None,
+            invitation: None,
+            layout: None,
+        },
         sample!("next"),
     );
     is_stored_as(
-        Successor { candidate: "widget-1_p7q2".into(), newcomer: true, since: None, invitation: None },
+        Successor {
+            candidate: "widget-1_p7q2".into(),
+            newcomer: true,
+            since: None,
+            invitation: None,
+            layout: None,
+        },
         sample!("next-newcomer"),
     );
     let since = Some(WallTime(1_800_000_000_000_000).into());
     is_stored_as(
-        Successor { candidate: "widget-1_p7q2".into(), newcomer: false, since, invitation: None },
+        Successor {
+            candidate: "widget-1_p7q2".into(),
+            newcomer: false,
+            since,
+            invitation: None,
+            layout: None,
+        },
         sample!("next-since"),
     );
     is_stored_as(
@@ -93,6 +111,7 @@ fn the_samples_of_an_invitation_and_of_an_ending_are_read_and_written() {
         newcomer: true,
         since: None,
         invitation: Some(Invitation::Open),
+        layout: None,
     };
     let accepted = Successor {
         candidate: "widget-1_p7q2".into(),
@@ -100,6 +119,8 @@ fn the_samples_of_an_invitation_and_of_an_ending_are_read_and_written() {
         invitation: Some(Invitation::Accepted),
         ..open.clone()
     };
+    let layout = Some(Layout { count: 12, key: None });
+    is_stored_as(Successor { invitation: None, layout, ..accepted.clone() }, sample!("next-layout"));
     is_stored_as(open, sample!("next-invited"));
     is_stored_as(accepted, sample!("next-accepted"));
     let ending = Some(Farewell::new(Reason::Shutdown, Some(std::time::Duration::from_millis(1250))));
@@ -134,15 +155,19 @@ fn the_samples_of_a_division_are_read_and_written() {
         identity: "widget-0_k3x9".into(),
         revision: Some("v1.4".into()),
         ready: true,
+        reserve: false,
+        reserve_seconds: None,
         beat: 7,
         retry_millis: 5000,
     };
     let second = Member { identity: "widget-1_p7q2".into(), revision: None, ready: false, beat: 1, ..first };
     let (layout, renewed_by) = (Layout { count: 20, key: None }, first.identity.clone());
+    let emptied = vec![Member { reserve: true, reserve_seconds: Some(900), ..first.clone() }];
     let open = Division { layout, renewed_by, closing: None, members: vec![first, second] };
     let layout = Layout { count: 20, key: Some("namespace".into()) };
     let closing = Division { layout, closing: Some(ClosingId(4711)), members: Vec::new(), ..open.clone() };
     for (division, holder, text) in [
+        (Division { members: emptied, ..open.clone() }, "20-shards", sample!("shards-reserve")),
         (open, "20-shards", sample!("shards")),
         (closing, "20-shards-by-namespace", sample!("shards-closing")),
     ] {

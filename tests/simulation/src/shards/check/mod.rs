@@ -30,7 +30,7 @@ pub fn judge(scenario: &Scenario, history: &History) -> Result<BTreeSet<Limit>, 
     Ok(limits)
 }
 
-/// Every key has a worker that has been renewed since the healing, and the shares are even.
+/// Every key has a worker that has been renewed since the healing, and the shares of proven revisions are even.
 pub(super) fn rest(history: &History, healed_at: Duration) -> Verdict {
     let now = history.lasted;
     let able = || {
@@ -51,6 +51,7 @@ pub(super) fn rest(history: &History, healed_at: Duration) -> Verdict {
     let unserved = steady.iter().fold(Keys::ALL, |keys, term| keys.without(term.keys));
     require(unserved.is_empty(), Rule::LeaderAfterHealing, now, || "a key has no steady worker".into())?;
     let members = able().filter(|(life, _)| life.replica.layout.as_ref() == history.layout(steady[0]));
+    let members = members.filter(|(life, _)| history.is_proven(&life.replica));
     let shares = Vec::from_iter(members.map(|(_, pid)| steady.iter().filter(|term| term.pid == pid).count()));
     let is_even = shares.iter().all(|more| shares.iter().all(|less| *more <= less + 1));
     require(is_even, Rule::EvenShares, now, || format!("the shares are {shares:?}"))

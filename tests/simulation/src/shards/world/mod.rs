@@ -12,7 +12,7 @@ use self::process::Process;
 pub(crate) use self::{process::Ours, server::Server};
 use super::{
     check,
-    history::History,
+    history::{History, Term},
     scenario::{Act, Leases, Scenario},
 };
 use crate::{
@@ -49,6 +49,8 @@ enum Stimulus {
     TellAll(Box<Input>),
     /// The work of this term of the history ends.
     WorkEnds(usize),
+    /// It has this to say, unless it has ended.
+    WorkSays(usize, Box<Input>),
     Abort,
 }
 
@@ -126,6 +128,11 @@ impl<'a> World<'a> {
             Event::In(pid, Stimulus::Tell(part, input)) => self.tell(pid, Some(part), *input),
             Event::In(pid, Stimulus::TellAll(input)) => self.tell(pid, None, *input),
             Event::In(_, Stimulus::WorkEnds(term)) => self.end_work(term),
+            Event::In(pid, Stimulus::WorkSays(term, input)) => {
+                if let Term { part, gone: None, .. } = self.history.terms[term] {
+                    self.tell(pid, Some(part), *input);
+                }
+            }
             Event::In(pid, Stimulus::Abort) => self.kill(pid),
         }
     }

@@ -4,14 +4,17 @@ use std::{collections::BTreeMap, time::Duration};
 
 use kube_handover_proto::{
     Action, Init, Input, Instant, Layout, Machine, MachineSettings, Now, Part, ProcessKey, Proof, Reason,
-    Reply, RequestId, Role, ShardSet, Sighting, Site, Turns, Version, WatchEvent,
+    Reply, RequestId, Role, ShardSet, Sighting, Site, Trial, Turns, Version, WatchEvent,
 };
 
 use super::{Event, Stimulus, World, server::Stream};
 use crate::{
     fact::{Name, Pid},
-    scenario::{EndedBy, Incident, Kind, NodeId, Work, ms},
-    shards::history::{Keys, Life, Term},
+    scenario::{EndedBy, Incident, Kind, NodeId, Work, ms, secs},
+    shards::{
+        history::{Keys, Life, Term},
+        scenario::Program,
+    },
     world::{client_go::ClientGo, process::DYING},
 };
 
@@ -112,7 +115,12 @@ impl World<'_> {
         let settings = MachineSettings {
             role: if node.witness_of.is_some() { Role::Witness } else { Role::Candidate },
             proof: self.scenario.replicas[pod].node.pod.map(|_| proof),
-            revision: Some(format!("r{}", replica.revision).into()),
+            revision: Some(replica.revision_name()),
+            trial: replica.program.map(|_| Trial {
+                revision: replica.revision_name(),
+                limit: secs(30),
+                least: secs(5),
+            }),
             ..MachineSettings::new(name.identity(), node.timings, self.luck.u64(..))
         };
         let elector = match node.kind {
@@ -206,6 +214,12 @@ impl World<'_> {
                     lost: None,
                     gone: None,
                 };
+                if let Some(program) = life.replica.program {
+                    let fails = program == Program::Exits && now < self.healed_at;
+                    let news = if fails { Input::End(Reason::WorkFailed) } else { Input::Healthy };
+                    let stimulus = Stimulus::WorkSays(self.history.terms.len(), Box::new(news));
+                    self.agenda.add(now + ms(200), Event::In(pid, stimulus));
+                }
                 self.history.terms.push(term);
             }
             Action::Abort { by } => {
@@ -305,6 +319,7 @@ impl World<'_> {
                 tell(at_once, Input::Ready(false));
                 tell(span, Input::Ready(true));
             }
+            Incident::GiveWay(span) => self.post(now, pid, Part::Whole, Input::GiveWay(span)),
             Incident::Crash => self.kill(pid),
             // A thaw that moved would change the order of the inputs that wait for it.
             Incident::Freeze(_) if self.processes[pid].frozen_until >= now => {}

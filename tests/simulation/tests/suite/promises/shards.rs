@@ -3,8 +3,8 @@
 use kube_handover_proto::{Layout, Part, ShardIndex, Timings};
 use kube_handover_simulation::shards::{
     check::judge,
-    history::{Author, History, Term},
-    scenario::{Act, Leases, Replica, Scenario},
+    history::{Author, History, Term, Write},
+    scenario::{Act, Leases, Program, Replica, Scenario},
     story::story,
     world::play,
 };
@@ -95,6 +95,19 @@ fn gap_after(history: &History, term: &Term) -> Duration {
 
 fn longest_gap(history: &History) -> Duration {
     history.terms.iter().map(|term| gap_after(history, term)).max().unwrap_or(Duration::MAX)
+}
+
+fn wrapped(program: Program, revision: u8, replica: Replica) -> Replica {
+    Replica { program: Some(program), revision, ..replica }
+}
+
+/// When the replica's last entry among the members began to show it with a share.
+fn active_since(history: &History, id: NodeId) -> Option<Duration> {
+    let identity = history.lives.iter().find(|life| life.name.node == id)?.name.identity();
+    let shows_it = |write: &&Write| {
+        write.record.as_ref().and_then(|it| it.division()?.member(&identity)).is_some_and(|it| it.is_active())
+    };
+    history.writes_to(Part::Whole).rev().take_while(shows_it).last().map(|write| write.at)
 }
 
 /// A moment when the shares are even, at any phase of the renewals.
@@ -228,6 +241,69 @@ proptest! {
         let (shard, mut scenario) = (Part::Shard(ShardIndex(0)), fleet(seed, 3, sharded(1, secs(0))));
         scenario.script.extend([at, at + secs(1)].map(|at| (at, Act::Outsider(shard, Edit::StepDownTo(pod)))));
         expect(&scenario, |history| Vec::from_iter(moves(history, at).map(|term| node(history, term))) == [pod]);
+    }
+
+    #[test]
+    fn a_shard_that_an_operator_has_moved_stays_while_the_balance_moves_another(seed: u64, at in even()) {
+        let (shard, mut scenario) = (Part::Shard(ShardIndex(0)), fleet(seed, 2, sharded(6, secs(0))));
+        let holder = { let history = play(&scenario); node(&history, history.at_work(history.lasted).find(|it| it.part == shard).unwrap()) };
+        scenario.script.extend([at, at + secs(1)].map(|at| (at, Act::Outsider(shard, Edit::StepDownTo(1 - holder)))));
+        expect(&scenario, |history| {
+            matches!(Vec::from_iter(moves(history, at))[..], [first, second] if first.part == shard && second.part != shard)
+        });
+    }
+
+    #[test]
+    fn a_replica_in_reserve_gets_no_shard_until_its_time_is_over_or_it_is_alone(seed: u64, at in even(), others_leave: bool) {
+        let mut scenario = fleet(seed, 3, sharded(12, secs(0)))
+            .at(at, Act::To(A, Incident::GiveWay(secs(60))))
+            .at(at + ms(100), Act::To(A, Incident::End(Reason::StepDown)));
+        scenario.replicas[1..].iter_mut().for_each(|other| other.retires = others_leave.then_some(at + secs(30)));
+        expect(&scenario, |history| {
+            shares(history, at + secs(29), 0..3) == [0, 6, 6]
+                && shares(history, at + secs(59), 0..1) == [if others_leave { 12 } else { 0 }]
+                && longest_gap(history) < ms(300)
+        });
+    }
+
+    #[test]
+    fn a_sound_revision_proves_itself_on_one_shard_and_its_rollout_costs_one_move_more(seed: u64, at in even(), size in three_or_five()) {
+        let replica = wrapped(Program::Sound, 0, sharded(20, secs(0)));
+        let scenario = rolled_out(fleet(seed, size, replica.clone()), at, &replica, 1, secs(6));
+        expect(&scenario, |history| {
+            let on_trial = Vec::from_iter(moves(history, at).filter(|term| term.began < at + secs(5)).map(|term| term.part));
+            on_trial == [Part::Shard(ShardIndex(0))] && moves(history, at).count() <= 21 && longest_gap(history) < ms(100)
+        });
+    }
+
+    #[test]
+    fn a_revision_that_fails_costs_one_shard_once_and_inherits_nothing(seed: u64, at in even(), count in 11..=12u16) {
+        let mut scenario = Scenario { lasts: at + secs(200), ..fleet(seed, 3, wrapped(Program::Sound, 0, sharded(count, secs(0)))) };
+        scenario.replicas.extend([at, at + secs(1)].map(|starts| wrapped(Program::Exits, 1, sharded(count, starts))));
+        scenario.replicas[B].retires = Some(at + secs(20));
+        expect(&scenario, |history| {
+            let risked = Vec::from_iter(history.terms.iter().filter(|term| node(history, term) >= 3).map(|term| term.part));
+            risked == [Part::Shard(ShardIndex(0))] && active_since(history, 3).is_none() && longest_gap(history) < ms(300)
+        });
+    }
+
+    #[test]
+    fn a_first_installation_works_on_all_shards_during_its_trial(seed: u64) {
+        expect(&Scenario { lasts: EVEN, ..fleet(seed, 3, wrapped(Program::Sound, 0, sharded(12, secs(0)))) }, |history| {
+            history.at_work(secs(1)).count() == 12 && (0..3).all(|id| active_since(history, id) < Some(secs(7)))
+        });
+    }
+
+    #[test]
+    fn a_replica_that_waits_with_another_layout_shows_for_as_long_as_it_lives(seed: u64, at in even()) {
+        let replicas = [sharded(4, secs(0)), retiring(at + secs(200), sharded(6, at))];
+        expect(&Scenario { seed, lasts: at + secs(300), ..Scenario::calm(replicas) }, |history| {
+            history.writes_to(Part::Whole).all(|write| {
+                let shown = write.record.as_ref().and_then(|it| Some(it.next_entry()?.layout.as_ref()?.count));
+                let (lives, is_long_gone) = ((at + secs(1)..at + secs(200)).contains(&write.at), write.at > at + secs(251));
+                (!lives || shown == Some(6)) && (!is_long_gone || shown.is_none())
+            })
+        });
     }
 
     #[test]
