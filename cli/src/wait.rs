@@ -95,6 +95,8 @@ fn live_leader(args: &Args, observation: &Observation, now: Instant) -> Result<S
             let trial = report(Verdict::Healthy).last_trial();
             Err(text::escape(&format!("{holder:?} holds the Lease{at}, not {wanted:?}{trial}")))
         }
+        // A shard can fall silent while another is waited for.
+        (_, Some(_)) if let Some(overdue @ Verdict::Overdue { .. }) = verdict => Err(explain(overdue)),
         (_, Some(healthy)) if healthy >= args.stable_for => Ok(format!("{holder:?} leads{at}")),
         (_, Some(healthy)) => Err(format!(
             "{holder:?} leads{at}, but this term was seen to be healthy for only {} of {}",

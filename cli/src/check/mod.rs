@@ -7,7 +7,10 @@ mod service;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use kube_handover::internals::Leases;
+use kube_handover::{
+    Reason,
+    internals::{Leases, RequestError},
+};
 use kube_handover_proto::Record;
 use serde_json::{Value, json};
 
@@ -190,10 +193,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     };
 
     let mode = if args.release_after { Mode::ReleaseAfter } else { Mode::Run };
-    // Whoever may not read the Lease learns that below.
-    let is_divided =
-        async || asker.get(&args.name).await.is_ok_and(|it| it.record().and_then(Record::division).is_some());
-    let has_shards = args.shards || (mode == Mode::Run && is_divided().await);
+    let has_shards = args.shards || (mode == Mode::Run && is_divided(&asker, &args.name).await?);
     if has_shards {
         text::print("# with shards, these are needed on all Leases of the namespace")?;
     }
@@ -213,6 +213,14 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     }
     fence::check(&leases, &asker, &args.name, impersonated).await?;
     Ok(ExitCode::SUCCESS)
+}
+
+async fn is_divided(leases: &Leases, name: &str) -> Result<bool, RequestError> {
+    match leases.get(name).await {
+        // The review names that right.
+        Err(error) if error.reason == Reason::Forbidden => Ok(false),
+        seen => Ok(seen?.record().and_then(Record::division).is_some()),
+    }
 }
 
 fn head(kind: &str, name: &str, namespace: &str) -> String {

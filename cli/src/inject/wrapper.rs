@@ -138,6 +138,12 @@ impl Wrapper {
         self.has("shards") && !self.is_warm()
     }
 
+    /// It has the highest port, where a flag names the shard. A count that the input does not show is taken as 1.
+    fn last_shard(&self) -> Option<ShardIndex> {
+        let count = self.setting("shards").and_then(|count| count.parse::<u16>().ok());
+        self.has("shards").then(|| ShardIndex(count.unwrap_or(1).saturating_sub(1)))
+    }
+
     pub fn set(&mut self, name: &str, value: &str) {
         self.set_all(name, [value]);
     }
@@ -220,10 +226,9 @@ impl Wrapper {
         let known = Vec::from_iter(expanded.filter(|flag| !flag.contains("$(")));
         for name in ["ready-url", "health-url"] {
             let mut urls = known.iter().filter_map(|flag| value(flag, name));
-            urls.try_for_each(|url| match name == "health-url" && self.has("shards") {
-                true => internals::validate_check(&Check::http(name, sharded::filled(url, ShardIndex(0)))),
-                false => internals::validate_check(&Check::http(name, url)),
-            })?;
+            let last = self.last_shard().filter(|_| name == "health-url");
+            let filled = |url: &str| last.map_or(url.to_owned(), |shard| sharded::filled(url, shard));
+            urls.try_for_each(|url| internals::validate_check(&Check::http(name, filled(url))))?;
         }
         #[cfg(target_os = "linux")]
         self.parse(&known)?;
@@ -236,12 +241,22 @@ impl Wrapper {
         use std::error::Error;
 
         use clap::{
-            CommandFactory,
+            CommandFactory, FromArgMatches,
             error::{ContextKind, ErrorKind},
         };
         let words = [BINARY, &self.subcommand].into_iter().chain(known.iter().map(String::as_str));
         let parser = variables::read_by(crate::Cli::command());
-        let Err(error) = parser.try_get_matches_from(words.chain(["--", "program"])) else { return Ok(()) };
+        let error = match parser.try_get_matches_from(words.chain(["--", "program"])) {
+            Ok(matches) => {
+                let run =
+                    matches.subcommand_matches("run").map(crate::run::Args::from_arg_matches).transpose()?;
+                return run
+                    .iter()
+                    .try_for_each(|run| run.check_for(self.last_shard()))
+                    .context("the wrapper would refuse");
+            }
+            Err(error) => error,
+        };
         let is_all_known = known.len() == self.flags.len()
             && !self.environment.variables.keys().any(|name| variables::is_setting(name.as_ref()));
         // Not clap's whole message, which has the value, and so perhaps a password.

@@ -19,7 +19,7 @@ use crate::stop_signal::StopSignal;
 
 /// The name under which this binary is a copy's keeper.
 pub const KEEPER: &str = "kube-handover-shard";
-/// A keeper that has not carried out a kill by then is killed itself.
+/// A keeper that has not begun a kill by then is killed itself.
 const TIME_TO_KILL: Duration = Duration::from_millis(100);
 
 /// Dropping it kills the copy and its descendants.
@@ -80,6 +80,7 @@ impl<'a> CommandCopy<'a> {
         };
         match report {
             Some(Report::Started { pid }) => log_start(pid),
+            Some(Report::Killing) => self.care = Care::Keeper,
             Some(Report::Exited { code, .. }) => self.state.code = Some(code),
             Some(Report::Gone { was_killed }) => {
                 (self.state.is_alive, self.state.was_killed) = (false, was_killed)
@@ -137,8 +138,13 @@ async fn look_after(command: &CommandLine, socket: &net::UnixStream) -> anyhow::
         tokio::select! {
             _ = family.next(&mut signals) => {}
             order = orders.read_u8() => match order {
-                Ok(number) => family.forward(Received { number: number.into(), from_terminal: false }),
-                Err(_) => family.kill_and_reap(&mut signals).await,
+                Ok(order) => family.forward(keeper::ordered(order)),
+                Err(_) => {
+                    family.kill();
+                    // The kill goes on even if nobody is left to hear of it.
+                    _ = Report::Killing.send(socket);
+                    family.kill_and_reap(&mut signals).await;
+                }
             },
         }
         if let FamilyState { code: Some(code), is_alive, .. } = family.state()

@@ -26,6 +26,9 @@ use super::{
     sys::{self, ProcessGroup, Tether, Ties},
 };
 
+/// In an order, beside the signal's number: the terminal has sent the same to the keeper's process group.
+const FROM_TERMINAL: u8 = 0x80;
+
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     NotStarted(String),
@@ -36,6 +39,8 @@ pub enum Report {
         code: u8,
         has_left_anyone: bool,
     },
+    /// It has had the order to kill, and has signalled all that it can see.
+    Killing,
     /// Neither the program nor any descendant is left.
     Gone {
         was_killed: bool,
@@ -85,12 +90,10 @@ impl Keeper {
 }
 
 impl Orders {
-    /// On a terminal, the program is in its keeper's process group.
     pub fn forward(&self, signal: Received) {
-        if let Some(number) = u8::try_from(signal.number).ok().filter(|_| !signal.has_reached(self.keeper)) {
-            // A keeper that has died shows in its reports.
-            _ = (&*self.socket).write(&[number]);
-        }
+        let origin = if signal.has_reached(self.keeper) { FROM_TERMINAL } else { 0 };
+        // A keeper that has died shows in its reports.
+        _ = u8::try_from(signal.number).map(|number| (&*self.socket).write(&[number | origin]));
     }
 
     /// The end of the orders is the order to kill.
@@ -105,6 +108,11 @@ pub(super) fn charge() -> Option<(net::UnixStream, CommandLine)> {
     let socket = sys::inherited(words.next()?.to_str()?.parse().ok()?)?;
     let command = CommandLine { stop_signal: None, words: words.collect() };
     (!command.words.is_empty()).then(|| (socket.into(), command))
+}
+
+/// In a keeper: the signal of an order.
+pub(super) fn ordered(order: u8) -> Received {
+    Received { number: (order & !FROM_TERMINAL).into(), from_terminal: order & FROM_TERMINAL != 0 }
 }
 
 impl Report {

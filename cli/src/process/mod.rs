@@ -150,6 +150,7 @@ pub enum KillCause {
     Stalled,
     PromoteInDoubt,
     DemoteFailed,
+    KeeperDied,
 }
 
 impl KillCause {
@@ -161,6 +162,7 @@ impl KillCause {
             Self::Stalled => ("stalled", "it has not started in time, or no longer answers"),
             Self::PromoteInDoubt => ("promote_in_doubt", "a promote could yet take effect"),
             Self::DemoteFailed => ("demote_failed", "nothing else shows that its work has stopped"),
+            Self::KeeperDied => ("keeper_died", "the process that watched it has died"),
         };
         tracing::warn!(reason = "command_killed", cause, code, "killed the command or a descendant: {why}");
     }

@@ -20,7 +20,12 @@ pub fn children() -> Vec<Pid> {
 pub fn listed_children() -> Option<Vec<Pid>> {
     let is_ours = fs::read_link("/proc/self").ok()?.to_str()?.parse() == Ok(std::process::id());
     let entries = fs::read_dir("/proc").ok()?.collect::<io::Result<Vec<_>>>().ok()?;
+    // Where the kernel has this file, it also names the children that `hidepid` keeps out of the listing.
+    let hidden = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
     let listed = entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let listed =
+        BTreeSet::from_iter(listed.chain(hidden.split_whitespace().filter_map(|id| id.parse().ok())))
+            .into_iter();
     if is_ours {
         return Some(children_among(listed));
     }

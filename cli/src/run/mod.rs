@@ -165,6 +165,14 @@ impl Args {
         Ok(())
     }
 
+    /// For `inject`: whether the flags that can name a shard make sense for this one.
+    pub fn check_for(&self, shard: Option<ShardIndex>) -> anyhow::Result<()> {
+        for (flag, action) in [("promote", &self.promote), ("demote", &self.demote)] {
+            action.iter().try_for_each(|action| action.value(flag, shard).map(drop))?;
+        }
+        ProgramHealth::new(&self.health, shard, false).map(drop)
+    }
+
     /// One for each shard, or else one.
     fn duties(&self, has_trial: bool) -> anyhow::Result<Vec<Duty>> {
         let duty = |index| {

@@ -96,6 +96,8 @@ pub struct Supervisor<'a> {
     request: Cell<Received>,
     /// Until when this standby gives way after a possible `STOPSIGNAL`. It warns once in that time.
     giving_way: Cell<Option<Instant>>,
+    /// The last signal that was passed on, and when.
+    forwarded: Cell<Option<(Received, Instant)>>,
     family: ProcessFamily,
     /// When a warm COMMAND was started.
     began: Instant,
@@ -129,6 +131,7 @@ impl<'a> Supervisor<'a> {
             force,
             request: Cell::new(args.command.stops_on().into()),
             giving_way: Cell::default(),
+            forwarded: Cell::default(),
             family: ProcessFamily::adopt_orphans()?,
             began: Instant::now(),
             killed_for: Cell::default(),
@@ -210,9 +213,19 @@ impl<'a> Supervisor<'a> {
                 self.shutdown.cancel();
             }
             SignalEvent::Hurry(_) => self.force.cancel(),
-            SignalEvent::Other(signal) if self.family.has_command() => self.family.forward(signal),
+            SignalEvent::Other(signal) if self.family.has_command() => {
+                self.forwarded.set(Some((signal, Instant::now())));
+                self.family.forward(signal);
+            }
             SignalEvent::Other(signal) => self.give_way(signal),
             SignalEvent::ChildChanged => {}
+        }
+    }
+
+    /// A copy has exited. If it has done so on a signal, this process would otherwise go on as if nothing had come.
+    fn give_way_if_signalled(&self) {
+        if let Some((signal, _)) = self.forwarded.take().filter(|(_, at)| at.elapsed() < USUAL_GRACE_PERIOD) {
+            self.give_way(signal);
         }
     }
 
@@ -227,7 +240,7 @@ impl<'a> Supervisor<'a> {
             let period = duration::show(period);
             warn!(
                 reason = "signal_dropped",
-                "a standby got SIG{signal}, and lets all others go first for {period}; if that is the image's STOPSIGNAL, pass --stop-signal {signal}"
+                "after SIG{signal}, this replica lets all others go first for {period}; if that is the image's STOPSIGNAL, pass --stop-signal {signal}"
             );
         }
     }

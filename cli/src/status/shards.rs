@@ -3,6 +3,7 @@
 use kube_handover_proto::{
     Instant, Layout, Member, Record, SHARD_OF, ShardIndex,
     commands::{Divided, DividedVerdict, Verdict},
+    shard_label,
 };
 use serde::Serialize;
 
@@ -30,6 +31,7 @@ struct ReplicaReport {
 #[serde(rename_all = "snake_case")]
 enum ReplicaState {
     Ready,
+    Unproven,
     Reserve,
     NotReady,
     /// No replica renews the Lease any more, so its list says nothing.
@@ -63,7 +65,7 @@ impl LeaseReport {
         match verdict {
             DividedVerdict::Healthy => report.message = format!("{tally}, in shares of {}", shards.shares()),
             DividedVerdict::Abandoned(_) => {
-                report.message = "no replica renews the Lease, so no shard can be worked".into();
+                report.message = "no replica renews the Lease, so the work of all shards stops".into();
                 report.remedy = Some(format!(
                     "wait, or if all replicas are certainly dead, run `kube-handover step-down {name} -n {namespace} --force`"
                 ));
@@ -103,7 +105,8 @@ impl LeaseReport {
         };
         let (count, namespace) =
             (whole.and_then(Record::division).map(|it| it.layout.count), &self.namespace);
-        if self.reason != "released" || count.is_some_and(|count| shard.0 < count) {
+        let wanted = whole.and_then(|whole| Some(whole.next_entry()?.layout.as_ref()?.count));
+        if self.reason != "released" || label != shard_label(divided) || count.max(wanted) > Some(shard.0) {
             return;
         }
         let (now, doomed) = match count {
@@ -112,7 +115,7 @@ impl LeaseReport {
         };
         self.message = format!("it is for shard {shard} of {divided}, which {now} now");
         self.remedy = Some(format!(
-            "it does no harm; to remove it, run `kubectl delete lease {doomed} -n {namespace}`"
+            "it does no harm; unless shards are about to be rolled out, you can run `kubectl delete lease {doomed} -n {namespace}`"
         ));
         (self.verdict, self.reason) = ("unused", "unused");
     }
@@ -126,6 +129,7 @@ impl ShardsReport {
             state: match verdict {
                 DividedVerdict::Abandoned(_) => ReplicaState::Silent,
                 _ if !member.ready => ReplicaState::NotReady,
+                _ if member.unproven => ReplicaState::Unproven,
                 _ if member.reserve => ReplicaState::Reserve,
                 _ => ReplicaState::Ready,
             },
@@ -160,6 +164,7 @@ impl ShardsReport {
         let row = |replica: &ReplicaReport| {
             let state = match replica.state {
                 ReplicaState::Ready => "ready",
+                ReplicaState::Unproven => "unproven",
                 ReplicaState::Reserve => "in reserve",
                 ReplicaState::NotReady => "not ready",
                 ReplicaState::Silent => "silent",

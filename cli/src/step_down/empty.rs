@@ -1,6 +1,9 @@
 //! `step-down --from`: moves all shards away from one replica.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Context, bail, ensure};
 use futures::future::join_all;
@@ -34,14 +37,28 @@ pub async fn replica(
         if reserve.is_zero() {
             return text::print(&format!("{pod:?} takes its share again"));
         }
+        // It may have taken a shard meanwhile.
+        *follower = Follower::start(leases, &args.name, window).await?;
     }
     let is_pods = |record: &Record| record.holder().is_some_and(|holder| holder.goes_by(pod));
+    if args.force {
+        let holders = BTreeSet::from_iter(
+            shards(follower)?.into_values().filter(is_pods).filter_map(|it| it.spec.holder),
+        );
+        ensure!(!holders.is_empty(), "{pod:?} holds none of them");
+        ensure!(
+            holders.len() == 1,
+            "they are held by {holders:?}; give --from the identity of the one that is dead"
+        );
+    }
     // Each shard's Lease as it was when its term was asked to end. It is asked once, so nothing goes back and forth.
     let mut ordered = BTreeMap::<ShardIndex, Record>::new();
     let mut forced = Vec::new();
     let pending = loop {
         let shards = shards(follower)?;
-        for (shard, record) in &shards {
+        // A term that has begun since the command was given is not the one that was declared dead.
+        let may_order = !args.force || ordered.is_empty();
+        for (shard, record) in shards.iter().filter(|_| may_order) {
             if is_pods(record) && !ordered.contains_key(shard) {
                 let name = shard.lease(&args.name);
                 let written =
@@ -52,7 +69,6 @@ pub async fn replica(
                 ordered.insert(*shard, record.clone());
             }
         }
-        ensure!(!args.force || !ordered.is_empty(), "{pod:?} holds none of them");
         // After a crash the same pod can rightly come back, under another identity.
         let has_moved = |(shard, before): (&ShardIndex, &Record)| {
             let serves = |now: &&Record| Ordered::term_of(before).is_succeeded_in(now) && !now.is_starting();

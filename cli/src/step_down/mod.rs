@@ -75,7 +75,7 @@ pub async fn main(args: Args, cluster: &cluster::Flags) -> anyhow::Result<ExitCo
     }
     if args.force && follower.is_divided() {
         ensure!(
-            matches!(follower.verdict().await?, Verdict::Overdue { .. } | Verdict::ImplausibleDuration(_)),
+            matches!(follower.verdict().await?, Verdict::Overdue { .. }),
             "replicas still renew the Lease, and this would cancel the work of all shards; for one that is dead, \
              add --from POD"
         );

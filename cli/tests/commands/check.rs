@@ -168,6 +168,6 @@ async fn the_shipped_deployments_fit_the_restricted_profile() {
         ),
     )
     .await;
-    assert_eq!(created.count("deployment.apps"), 4);
+    assert_eq!(created.count("deployment.apps"), 5);
     exits(1, &mut kubectl(&namespace, "create deployment unrestricted --image=i --warnings-as-errors")).await;
 }

@@ -58,6 +58,7 @@ mod samples {
             identity: (*identity).into(),
             revision: None,
             ready: true,
+            unproven: false,
             reserve: false,
             reserve_seconds: None,
             beat: 1,

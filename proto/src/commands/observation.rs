@@ -185,7 +185,10 @@ impl Observation {
         let duration = record.duration().unwrap_or(Timings::default().lease_duration);
         let (silence, tolerance) = (self.silence(now), tolerance(record, duration));
         Some(match record.tenure() {
-            Tenure::Held(_) | Tenure::Cleared(_) if duration > LONGEST_PLAUSIBLE_DURATION => {
+            // A division lasts for several lease durations, and its shards show one.
+            Tenure::Held(_) | Tenure::Cleared(_)
+                if duration > LONGEST_PLAUSIBLE_DURATION && record.division().is_none() =>
+            {
                 Verdict::ImplausibleDuration(duration)
             }
             Tenure::Cleared(_) => Verdict::Cleared(duration),

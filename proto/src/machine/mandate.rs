@@ -1,12 +1,9 @@
 //! The Lease of one shard. It is an ordinary election, held back by what the replica knows of the Lease `NAME`.
 
 use super::{
-    Machine, ability::Ability, plan::Intent, probation::Probation, step::Step, steward::Course,
-    succession::invites, view::Seen,
+    Machine, ability::Ability, plan::Intent, step::Step, steward::Course, succession::invites, view::Seen,
 };
-use crate::{
-    Identity, Instant, Invitation, Notice, Reason, Record, Standing, StepDown, Tenure, Version, shards::Wish,
-};
+use crate::{Identity, Instant, Invitation, Reason, Record, StepDown, Tenure, Version, shards::Wish};
 
 /// What a shard's machine is told about the set that it belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,6 +19,7 @@ pub(crate) struct Mandate {
     pub wish: Wish,
     /// One leader or another layout holds `NAME`, and leaves it only once this replica is ready.
     pub waives_trial: bool,
+    pub is_reserve: bool,
 }
 
 impl Mandate {
@@ -46,10 +44,6 @@ impl Mandate {
 
 impl Machine {
     pub(super) fn drive_mandate(&mut self, step: &mut Step) {
-        let waives_trial = self.mandate.is_some_and(|mandate| mandate.waives_trial);
-        if waives_trial && self.probation.as_mut().is_some_and(Probation::waive) {
-            step.notice(Notice::Standing(Standing::Waived));
-        }
         match self.mandate.map(|mandate| mandate.course) {
             None | Some(Course::Unknown) => {}
             Some(Course::Open(_)) => self.begin_if_due(step),
@@ -77,7 +71,7 @@ impl Machine {
         match self.standing_since {
             _ if owes_proof => Some(Intent::Rehearse),
             Some(_) if is_invited => Some(Intent::Offer),
-            Some(_) if self.asks_for_trial(step) => Some(Intent::AskForTrial),
+            Some(_) if !mandate.is_reserve && self.asks_for_trial(step) => Some(Intent::AskForTrial),
             Some(_) if mandate.wish == Wish::Ask => Some(Intent::AskForShard),
             _ => None,
         }

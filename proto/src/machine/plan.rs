@@ -251,7 +251,9 @@ impl Machine {
                 .map(|_| Intent::Withdraw);
         }
         // It does not stand in line meanwhile, where it would be in the way of the revision that works.
-        if self.probation.as_ref().is_some_and(|probation| !probation.is_proven()) {
+        if self.probation.as_ref().is_some_and(|probation| !probation.is_proven())
+            && !self.awaits_other_layout()
+        {
             return self.asks_for_trial(step).then_some(Intent::AskForTrial);
         }
         let repeats = term.is_some_and(|record| self.repeats_offer(step, record));

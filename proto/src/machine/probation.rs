@@ -62,6 +62,8 @@ pub(super) struct Probation {
     pub standing: Standing,
     /// The revision's last attempt, and when we first saw it so. It outlasts a Lease that is deleted.
     last: Option<(Attempt, Instant)>,
+    /// The failed attempt after which the next trial was waived.
+    waived_after: Option<Attempt>,
     /// The last term that we have asked to end.
     asked: Option<(Identity, Serial)>,
     /// Since the last attempt, ours or another pod's. A restore can bring one back, which then counts once.
@@ -77,6 +79,7 @@ impl Probation {
             trial,
             standing: Standing::Untried,
             last: None,
+            waived_after: None,
             asked: None,
             vain_requests: Vec::new(),
             requests: 0,
@@ -88,13 +91,14 @@ impl Probation {
         self.standing == Standing::Proven
     }
 
-    /// Returns whether the standing has changed.
-    pub fn waive(&mut self) -> bool {
-        let is_untried = self.standing == Standing::Untried;
-        if is_untried {
-            self.standing = Standing::Waived;
+    /// Lets the revision be ready without the trial that is due. Returns whether the standing has changed.
+    pub fn waive(&mut self, step: &mut Step) -> bool {
+        let is_due =
+            matches!(self.standing, Standing::Untried | Standing::Failed(_)) && !self.gives_way(step);
+        if is_due {
+            (self.standing, self.waived_after) = (Standing::Waived, self.last_attempt().cloned());
         }
-        is_untried
+        is_due
     }
 
     pub fn last_attempt(&self) -> Option<&Attempt> {
@@ -127,10 +131,12 @@ impl Probation {
         }
         let standing = match self.last_attempt() {
             _ if self.is_proven() || state == Some(&RevisionState::Proven) => Standing::Proven,
-            Some(attempt) if !attempt.is_under_way(record) => Standing::Failed(FailedTrial {
-                revision: self.trial.revision.clone(),
-                attempt: attempt.clone(),
-            }),
+            Some(attempt) if !attempt.is_under_way(record) && self.waived_after.as_ref() != Some(attempt) => {
+                Standing::Failed(FailedTrial {
+                    revision: self.trial.revision.clone(),
+                    attempt: attempt.clone(),
+                })
+            }
             _ if self.standing == Standing::Waived => Standing::Waived,
             Some(_) => Standing::OnTrial,
             None if before.is_some_and(|before| self.stays_on(before, record)) => Standing::Waived,
@@ -153,10 +159,9 @@ impl Probation {
             && is_deaf(after)
     }
 
-    /// A holder that shows our revision, and is in no trial, is warm or of an earlier release. Shards stay until their
-    /// last replica has left, which waits for this pod to be ready.
+    /// A holder that shows our revision, and is in no trial, is warm or of an earlier release.
     fn askable_term(&self, record: &Record) -> Option<(Identity, Serial)> {
-        let mark = record.holder().and(record.current_mark()).filter(|_| record.division().is_none())?;
+        let mark = record.holder().and(record.current_mark())?;
         (self.vain_requests.len() < MOST_VAIN_REQUESTS
             && mark.revision.as_ref() != Some(&self.trial.revision))
         .then(|| (mark.holder.clone(), mark.term))

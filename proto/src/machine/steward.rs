@@ -45,7 +45,7 @@ pub(crate) enum Course {
 pub(crate) struct ShardNews {
     pub has_terms: bool,
     /// The replica's revision has yet to prove itself.
-    pub is_untried: bool,
+    pub is_unproven: bool,
     /// Each shard has been released since the closing that we first saw at this version.
     pub swept_since: Option<Version>,
     /// A term waits for the answer to a later request than this.
@@ -55,7 +55,7 @@ pub(crate) struct ShardNews {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Steward {
     pub(super) layout: Layout,
-    /// Whether the replica takes shards only if no other does.
+    /// Whether it has been emptied, or may be about to be killed.
     pub is_reserve: bool,
     /// When the entry of the next in line was last seen to change.
     offer_seen: Instant,
@@ -190,8 +190,11 @@ impl Machine {
         let steward = self.steward.as_mut()?;
         let lag = if self.watch.is_open() { Duration::ZERO } else { self.settings.timings.retry_period };
         steward.roll.expire(step, me, lag);
-        steward.is_reserve = self.succession.gives_way(step) || steward.news.is_untried;
-        let division = self.view.seen.record().and_then(Record::division);
+        steward.is_reserve = self.succession.gives_way(step);
+        let (division, restraint) = (
+            self.view.seen.record().and_then(Record::division),
+            (steward.news.is_unproven, steward.is_reserve),
+        );
         let mut is_due = || {
             let period = self.settings.timings.lease_duration / BEATS;
             steward.applied.is_none_or(|sent| step.reached(steward.covered_until.min(sent + period)))
@@ -199,7 +202,7 @@ impl Machine {
         match course {
             Course::Open(_) => {
                 let listed = division?.member(me);
-                let shown = listed.map(|listed| (listed.ready, listed.reserve, listed.reserve_seconds));
+                let shown = listed.map(|listed| (listed.ready, listed.restraint(), listed.reserve_seconds));
                 let is_alone = steward.roll.alive().all(|member| member.identity == *me);
                 let intent = match entry {
                     None if is_alone && sweeps => Some(Intent::Close),
@@ -207,7 +210,7 @@ impl Machine {
                     None if listed.is_some() || !steward.attempts.is_empty() => Some(Intent::Beat),
                     None => (steward.news.has_terms && is_due()).then_some(Intent::Beat),
                     Some(ready) => {
-                        (shown != Some((ready, steward.is_reserve, None)) || is_due()).then_some(Intent::Beat)
+                        (shown != Some((ready, restraint, None)) || is_due()).then_some(Intent::Beat)
                     }
                 };
                 Some((Reason::Sharded, intent))
@@ -271,6 +274,7 @@ impl Machine {
             identity: me.clone(),
             revision: settings.revision.clone(),
             ready,
+            unproven: steward.news.is_unproven,
             reserve: steward.is_reserve,
             reserve_seconds: None,
             beat: steward.beat,

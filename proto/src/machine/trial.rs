@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Machine, phase::Phase, step::Step};
+use super::{Machine, phase::Phase, probation::Standing, step::Step};
 use crate::{
     Annotation, Attempt, FailedTrial, Instant, Notice, Reason, Record, RevisionState, Revisions, Serial,
     Tenure, TrialFailure,
@@ -43,7 +43,19 @@ impl Machine {
         }
     }
 
+    /// Whether another layout has the work. That leaves only once this replica is ready, and cannot be asked.
+    pub(super) fn awaits_other_layout(&self) -> bool {
+        let is_divided = || self.view.seen.record().and_then(Record::division).is_some();
+        self.mandate.map_or_else(is_divided, |mandate| mandate.waives_trial)
+    }
+
     pub(super) fn drive_trial(&mut self, step: &mut Step) {
+        if self.probation.is_some()
+            && self.awaits_other_layout()
+            && self.probation.as_mut().is_some_and(|probation| probation.waive(step))
+        {
+            step.notice(Notice::Standing(Standing::Waived));
+        }
         if let Some(((since, probation), term)) =
             self.on_trial_since().zip(self.probation.as_ref()).zip(self.phase.term())
         {

@@ -36,7 +36,10 @@ pub struct Member {
     pub revision: Option<Arc<str>>,
     /// Whether it takes shards. One that is not ready only keeps those that it has.
     pub ready: bool,
-    /// It takes shards only if no other member does: it has been emptied, or its revision is not proven.
+    /// Its revision is not proven, so it takes shards only if no member of another does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unproven: bool,
+    /// It has been emptied, and takes shards only if no other member does.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reserve: bool,
     /// An operator asks it to be in reserve for so long. Its next beat is the answer, and takes this off.
@@ -48,9 +51,14 @@ pub struct Member {
 }
 
 impl Member {
-    /// Whether it has a share in the balance.
+    /// Only the ready members that are least held back have shares.
+    pub(crate) fn restraint(&self) -> (bool, bool) {
+        (self.unproven, self.reserve)
+    }
+
+    /// Whether it is ready, and nothing holds it back.
     pub fn is_active(&self) -> bool {
-        self.ready && !self.reserve
+        self.ready && self.restraint() == (false, false)
     }
 }
 

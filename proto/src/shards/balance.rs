@@ -32,7 +32,9 @@ pub(crate) enum Wish {
 enum Owner<'a> {
     /// Its place among the ready members, and how it came by the shard, if it can be asked for it.
     Ready(usize, Option<Arrival<'a>>),
-    /// A member that is not ready or is in reserve, and is left alone.
+    /// A member that has no share while others do, and can be asked for the shard.
+    HeldBack,
+    /// A member that is left alone: it is not ready, or is on trial.
     Unready,
     /// It is free, or its holder is leaving or dead.
     Nobody,
@@ -49,7 +51,7 @@ enum Arrival<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Balance {
-    /// The ready members, oldest first. Those in reserve count only if there are no others.
+    /// The ready members, oldest first. Those that are held back count only if there are no others.
     ready: Vec<Identity>,
     quiet_since: Instant,
     /// When it will be time to ask for shards, if that is yet to come.
@@ -67,9 +69,9 @@ impl Balance {
         leases: &[Option<&Record>],
         all_heard: Instant,
     ) -> Vec<Wish> {
-        let needs_reserve = !members.iter().any(|member| member.is_active());
-        let takes_part = |member: &&Member| member.is_active() || (member.ready && needs_reserve);
-        let ready = Vec::from_iter(members.iter().copied().filter(takes_part));
+        let ready = members.iter().copied().filter(|member| member.ready);
+        let least = ready.clone().map(Member::restraint).min();
+        let ready = Vec::from_iter(ready.filter(|member| Some(member.restraint()) == least));
         let owners = Vec::from_iter(leases.iter().map(|lease| owner(*lease, members, &ready)));
         // A shard that fails wherever it goes is without an owner most of the time.
         let is_moving =
@@ -104,16 +106,19 @@ fn owner<'a>(lease: Option<&'a Record>, members: &[&Member], ready: &[&Member]) 
     let Some(lease) = lease else { return Owner::Nobody };
     let place = |identity: &Identity| ready.iter().position(|member| member.identity == *identity);
     let is_promised = lease.holder().is_none() || lease.standing_request().is_some();
-    let is_member = |identity: &&Identity| members.iter().any(|member| member.identity == **identity);
-    match lease.next_in_line().filter(|_| is_promised).filter(is_member).map(place) {
+    let member = |identity: &Identity| members.iter().find(|member| member.identity == *identity);
+    match lease.next_in_line().filter(|_| is_promised).and_then(member).map(|asker| place(&asker.identity)) {
         Some(Some(asker)) => return Owner::Ready(asker, None),
         Some(None) if lease.has_chosen_successor() => return Owner::Unready,
         _ => {}
     }
-    match lease.holder().filter(is_member).map(place) {
-        Some(Some(holder)) => Owner::Ready(holder, arrival(lease)),
-        Some(None) => Owner::Unready,
-        None => Owner::Nobody,
+    let Some(holder) = lease.holder().and_then(member) else { return Owner::Nobody };
+    // The Lease shows a proof before the member's entry does.
+    let is_on_trial = holder.unproven && lease.revisions.is_some();
+    match place(&holder.identity) {
+        Some(place) => Owner::Ready(place, arrival(lease)),
+        None if holder.ready && !is_on_trial && lease.can_be_asked() => Owner::HeldBack,
+        None => Owner::Unready,
     }
 }
 
@@ -175,6 +180,9 @@ impl Loads {
 
     /// The first move to `me` on the way to even shares.
     fn next_request(mut self, owners: &[Owner], me: usize) -> Option<ShardIndex> {
+        if let Some((_, shard)) = owners.iter().zip(0..).find(|(owner, _)| **owner == Owner::HeldBack) {
+            return (self.emptiest() == me).then_some(ShardIndex(shard));
+        }
         let mut given = vec![0; self.0.len()];
         loop {
             let (from, to) = (self.fullest(), self.emptiest());

@@ -191,7 +191,7 @@ impl ShardSet {
         let closing = if let Course::Closing(since) = self.whole.course() { Some(since) } else { None };
         let news = ShardNews {
             has_terms: machines().any(Machine::has_work),
-            is_untried: machines().filter_map(|it| it.summary().standing).any(|it| !it.is_ready()),
+            is_unproven: machines().filter_map(|it| it.summary().standing).any(|it| !it.is_ready()),
             swept_since: closing.filter(is_swept),
             read_after: self.shards.iter().filter_map(|shard| Some(shard.won?.1)).max(),
         };
@@ -218,7 +218,7 @@ impl ShardSet {
             self.shards.iter().take(own_count.into()).filter_map(|shard| shard.machine.holder_heard());
         let (me, all_heard) = (&self.whole.settings().identity, heard.min().unwrap_or(now.instant));
         let wishes = self.balance.plan(now.instant, me, &members, &leases, all_heard);
-        let gives_way = steward.is_reserve && self.balance.has_only_others(me);
+        let gives_way = (steward.is_reserve || steward.news.is_unproven) && self.balance.has_only_others(me);
         let holder = self.whole.summary().record.and_then(Record::holder);
         let waives_trial = course == Course::Elsewhere && holder.is_some();
         // A replica whose work fails where another's does not must not keep taking shards.
@@ -241,6 +241,7 @@ impl ShardSet {
                 confirmed: won.filter(|(_, after)| steward.answered > *after).map(|(token, _)| token),
                 wish: wish.filter(|wish| *wish != Wish::Ask || !is_failing).unwrap_or_default(),
                 waives_trial,
+                is_reserve: steward.is_reserve,
             };
             if machine.instruct(mandate) {
                 machine.handle(now, Input::Tick, turns.entry(Part::Shard(ShardIndex(index))).or_default());

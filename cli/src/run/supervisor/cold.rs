@@ -8,7 +8,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{Assignment, CommandEnd, CommandFailure, Supervisor, log_end, term_variables};
 use crate::{
-    process::{FamilyState, ProcessFamily, Received, copy::CommandCopy},
+    process::{FamilyState, KillCause, ProcessFamily, Received, copy::CommandCopy},
     run::{health::ProgramHealth, job},
 };
 
@@ -93,6 +93,7 @@ impl Supervisor<'_> {
                 let exited = CommandFailure::Exited(code);
                 match &mut program {
                     Program::Copy(copy) if !asked => {
+                        self.give_way_if_signalled();
                         let why = copy.trouble.take().unwrap_or(exited.to_string());
                         internals::give_up(&term, Reason::WorkFailed, &why);
                     }
@@ -121,7 +122,7 @@ impl Supervisor<'_> {
             self.endings.borrow_mut().insert(term.shard(), ending);
         }
         self.let_go(&term);
-        log_end(state, killed_for);
+        log_end(state, killed_for.or(Some(KillCause::KeeperDied)));
         // The election ends by itself, unless the term happened to be ending at that moment.
         if is_alone && self.ending().is_some() && !prestopped {
             self.shutdown.cancel();

@@ -196,16 +196,16 @@ impl Supervisor<'_> {
             }
         };
         tokio::select! {
-        biased;
-        () = term.stopping() => None,
-        connection = connected => {
-            // `end_reason` reads the clock, which alone shows that this process was frozen while it connected.
-            if term.end_reason().is_some() {
-                term.stopping().await;
-                return None;
+            biased;
+            () = term.stopping() => None,
+            connection = connected => {
+                // `end_reason` reads the clock, which alone shows that this process was frozen while it connected.
+                if term.end_reason().is_some() {
+                    term.stopping().await;
+                    return None;
+                }
+                Some(url.post(connection, term).await.into())
             }
-            Some(url.post(connection, term).await.into())
-        }
         }
     }
 

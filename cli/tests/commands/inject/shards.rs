@@ -33,6 +33,12 @@ fn a_probe_of_the_container_serves_only_where_there_is_one_process() {
     let flags = format!("--shards=4 {OWN_PORT} --health-url=http://localhost:{{9100+shard}}/");
     assert_contains(&command_line(&inject(&flags, &input)), &[OWN_PORT]);
     assert_contains(&warnings(&flags, &input), &["port_of_copies"]);
+    refuses(OWN_PORT, &input, "--liveness-probe names a shard, and there is no --shards");
+    refuses(
+        &format!("--shards=4 {}", OWN_PORT.replace("9000", "65533")),
+        &input,
+        "--liveness-probe of shard 3",
+    );
     let warm =
         "--shards=4 --promote=http://localhost:9000/up/{shard} --demote=http://localhost:9000/down/{shard}";
     assert!(!warnings(warm, &input).contains("port_of_copies"));

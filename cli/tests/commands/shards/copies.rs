@@ -1,6 +1,6 @@
 //! Each shard's copy of COMMAND is by itself.
 
-use kube_handover_lab::{Signal, free_port, stage::signal_work};
+use kube_handover_lab::{Signal, command, free_port, stage::signal_work};
 use rustix::process::{Pid, kill_process};
 
 use super::*;
@@ -16,14 +16,12 @@ async fn signal_keeper(run: &Process, signal: Signal) {
 #[tokio::test]
 async fn each_copy_knows_its_shard_gets_signals_and_is_handed_over() {
     let set = Shards::new().await;
-    let prelude =
-        r#"echo "shard $shard of $KUBE_HANDOVER_SHARD_COUNT, [$KUBE_HANDOVER_SHARDS]," $(ls /proc/self/fd)"#;
+    let prelude = r#"echo "shard $shard of $KUBE_HANDOVER_SHARD_COUNT, [$KUBE_HANDOVER_SHARDS]""#;
     let mut a = Process::spawn(set.run("a", "", prelude).env("KUBE_HANDOVER_SHARDS", "7"));
     set.workers(SHARDS).await;
     for shard in 0..SHARDS {
-        a.line(&format!("shard {shard} of 4, [], 0 1 2 3")).await;
+        a.line(&format!("shard {shard} of 4, []")).await;
     }
-    assert_eq!(a.count(" 3 4"), 0, "a descriptor has leaked");
     let mut b = joins(&set, "b").await;
     assert_eq!(a.terminate().await.code(), Some(0));
     assert_eq!(set.workers(2 * SHARDS).await, [["a", "b"]; SHARDS]);
@@ -31,7 +29,19 @@ async fn each_copy_knows_its_shard_gets_signals_and_is_handed_over() {
     // The work has no handler for this one.
     b.signal(Signal::USR1);
     b.nth_line(SHARDS, "the command exited with code 138").await;
+    assert_contains(&b.line("signal_dropped").await.text, &["--stop-signal USR1"]);
+    status_once(&set, "it gives way", |it| it["shards"]["replicas"][0]["state"] == "reserve").await;
     set.workers(3 * SHARDS).await;
+}
+
+#[tokio::test]
+async fn a_copy_has_the_signals_and_descriptors_that_it_would_have_without_the_wrapper() {
+    for show in [&["grep", "^Sig[BI]", "/proc/self/status"][..], &["ls", "-m", "/proc/self/fd"]] {
+        let (set, bare) = (Shards::new().await, exits(0, command(show[0]).args(&show[1..])).await.stdout());
+        let run = Process::spawn(handover(set.namespace.admin(), "run --lease=app --shards=4 --").args(show));
+        run.nth_line(SHARDS, bare.lines().last().unwrap()).await;
+        assert!(run.stdout().lines().all(|line| bare.lines().any(|own| own == line)), "{bare}");
+    }
 }
 
 #[tokio::test]

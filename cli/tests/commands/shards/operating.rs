@@ -97,6 +97,8 @@ async fn the_shards_of_a_dead_replica_are_released_by_force_and_no_others() {
     a.signal(Signal::KILL);
     let overdue = status_once(&set, "its shards are overdue", |it| it["verdict"] == "overdue").await;
     assert_contains(overdue["remedy"].as_str().unwrap(), &["--force"]);
+    let mut waiting = handover(set.namespace.admin(), "wait app --timeout=5s");
+    fails_with(&mut waiting, &["timed out"]).await;
     let released = prints(&set, "step-down app --from=a --force --timeout=1m").await;
     assert_eq!(released, "released 3 shards, which have new leaders\n");
     assert_eq!(set.workers(2 * SHARDS).await, [["a", "b"]; SHARDS]);

@@ -41,7 +41,7 @@ async fn a_trial_risks_one_shard_and_only_a_proven_revision_inherits() {
     let report = status_once(&set, "all shards work", |it| it["verdict"] == "healthy").await;
     assert_eq!(
         [&report["trials"][0]["state"], &report["shards"]["replicas"][1]["state"]],
-        ["failed", "reserve"]
+        ["failed", "unproven"]
     );
 
     let good = Pod::sharded(&set, "good", "");
@@ -59,12 +59,7 @@ async fn a_change_of_the_layout_has_no_trial_and_status_shows_it() {
         [("--shards=6", "a change to 6 shards is under way"), ("", "a change to one leader is under way")]
     {
         let set = Shards::new().await;
-        // One leader's pod learns from a renewal of the Lease that it cannot have a trial.
-        let mut old = Pod::start("old", |flags| {
-            let mut run = handover(set.namespace.admin(), &format!("run --lease={LEASE} --shards=4 {flags}"));
-            run.args(["--", "sleep", "600"]);
-            run
-        });
+        let mut old = Pod::sharded(&set, "old", "");
         old.says(200, "").await;
         let script = "echo works; exec sleep 600";
         let new = Pod::start("new", |flags| {

@@ -29,7 +29,9 @@ pub fn scenario(seed: u64) -> Scenario {
     let mut scenario = Scenario { seed, latency: dice.span(ms(1), ms(60)), ..Scenario::calm(replicas) };
     scenario.script = script(&mut dice, &scenario);
     if dice.one_in(3) {
-        let programs = [(); 3].map(|()| dice.pick(&[Program::Sound, Program::Sound, Program::Exits]));
+        let programs = [(); 3].map(|()| {
+            dice.pick(&[Program::Sound, Program::Sound, Program::Exits, Program::FailsOnFirstShard])
+        });
         let wrapped = scenario
             .replicas
             .iter_mut()

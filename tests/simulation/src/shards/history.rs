@@ -54,6 +54,8 @@ pub struct Life {
     pub replica: Replica,
     pub clock: Clock,
     pub started: Duration,
+    /// When its trial was first waived.
+    pub waived: Option<Duration>,
     pub signalled: Option<Duration>,
     pub exited: Option<Duration>,
     pub freezes: Vec<Range<Duration>>,

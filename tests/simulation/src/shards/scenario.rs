@@ -66,6 +66,8 @@ pub enum Program {
     Sound,
     /// It fails right after its start, until the faults are over.
     Exits,
+    /// The same, but only on the shard that has the trials.
+    FailsOnFirstShard,
 }
 
 impl Replica {

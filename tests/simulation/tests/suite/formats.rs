@@ -155,6 +155,7 @@ fn the_samples_of_a_division_are_read_and_written() {
         identity: "widget-0_k3x9".into(),
         revision: Some("v1.4".into()),
         ready: true,
+        unproven: false,
         reserve: false,
         reserve_seconds: None,
         beat: 7,
@@ -162,7 +163,7 @@ fn the_samples_of_a_division_are_read_and_written() {
     };
     let second = Member { identity: "widget-1_p7q2".into(), revision: None, ready: false, beat: 1, ..first };
     let (layout, renewed_by) = (Layout { count: 20, key: None }, first.identity.clone());
-    let emptied = vec![Member { reserve: true, reserve_seconds: Some(900), ..first.clone() }];
+    let emptied = vec![Member { unproven: true, reserve: true, reserve_seconds: Some(900), ..first.clone() }];
     let open = Division { layout, renewed_by, closing: None, members: vec![first, second] };
     let layout = Layout { count: 20, key: Some("namespace".into()) };
     let closing = Division { layout, closing: Some(ClosingId(4711)), members: Vec::new(), ..open.clone() };

@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use kube_handover_proto::{
-    Action, Init, Input, Instant, Layout, Machine, MachineSettings, Now, Part, ProcessKey, Proof, Reason,
-    Reply, RequestId, Role, ShardSet, Sighting, Site, Trial, Turns, Version, WatchEvent,
+    Action, Init, Input, Instant, Layout, Machine, MachineSettings, Notice, Now, Part, ProcessKey, Proof,
+    Reason, Reply, RequestId, Role, ShardIndex, ShardSet, Sighting, Site, Standing, Trial, Turns, Version,
+    WatchEvent,
 };
 
 use super::{Event, Stimulus, World, server::Stream};
@@ -133,6 +134,7 @@ impl World<'_> {
             replica: replica.clone(),
             clock: self.clocks[id],
             started: self.now,
+            waived: None,
             signalled: None,
             exited: None,
             freezes: Vec::new(),
@@ -215,7 +217,12 @@ impl World<'_> {
                     gone: None,
                 };
                 if let Some(program) = life.replica.program {
-                    let fails = program == Program::Exits && now < self.healed_at;
+                    let fails = now < self.healed_at
+                        && match program {
+                            Program::Sound => false,
+                            Program::Exits => true,
+                            Program::FailsOnFirstShard => part == Part::Shard(ShardIndex(0)),
+                        };
                     let news = if fails { Input::End(Reason::WorkFailed) } else { Input::Healthy };
                     let stimulus = Stimulus::WorkSays(self.history.terms.len(), Box::new(news));
                     self.agenda.add(now + ms(200), Event::In(pid, stimulus));
@@ -224,6 +231,9 @@ impl World<'_> {
             }
             Action::Abort { by } => {
                 self.agenda.add(life.clock.when(by).max(now), Event::In(pid, Stimulus::Abort))
+            }
+            Action::Notice(Notice::Standing(Standing::Waived)) => {
+                _ = self.history.lives[pid].waived.get_or_insert(now)
             }
             Action::Closed(_) => self.post(now + work.settles, pid, part, Input::Settled),
             Action::Probe(key) if self.owner(&key).is_none() => {

@@ -288,6 +288,24 @@ proptest! {
     }
 
     #[test]
+    fn a_proven_replica_gets_back_what_an_unproven_one_took_in_its_absence(seed: u64, at in even()) {
+        let (good, bad) = (wrapped(Program::Sound, 0, sharded(6, secs(0))), wrapped(Program::FailsOnFirstShard, 1, sharded(6, at)));
+        let back = Replica { node: Node::ours(at + secs(20)), ..good.clone() };
+        let scenario = Scenario { seed, lasts: at + secs(60), ..Scenario::calm([retiring(at + secs(10), good), bad, back]) };
+        expect(&scenario, |history| shares(history, at + secs(19), 1..2) == [5] && shares(history, at + secs(59), 2..3) == [6]);
+    }
+
+    #[test]
+    fn an_emptied_replica_goes_before_one_that_has_failed(seed: u64, at in even()) {
+        let mut scenario = fleet(seed, 2, wrapped(Program::Sound, 0, sharded(6, secs(0))))
+            .at(at + secs(5), Act::To(A, Incident::GiveWay(secs(60))))
+            .at(at + secs(6), Act::To(A, Incident::End(Reason::StepDown)));
+        scenario.replicas[B].retires = Some(at + secs(20));
+        scenario.replicas.push(wrapped(Program::Exits, 1, sharded(6, at)));
+        expect(&scenario, |history| shares(history, at + secs(21), 0..1) == [6]);
+    }
+
+    #[test]
     fn a_first_installation_works_on_all_shards_during_its_trial(seed: u64) {
         expect(&Scenario { lasts: EVEN, ..fleet(seed, 3, wrapped(Program::Sound, 0, sharded(12, secs(0)))) }, |history| {
             history.at_work(secs(1)).count() == 12 && (0..3).all(|id| active_since(history, id) < Some(secs(7)))
@@ -311,6 +329,26 @@ proptest! {
         let cut_off = Act::Network(Some(C), Leases::Shards, Weather::cut_off(secs(30)));
         let scenario = Scenario::calm([retiring(at, sharded(4, secs(0))), sharded(4, secs(1)), sharded(4, at - secs(2))]);
         expect(&Scenario { seed, ..scenario }.at(at - secs(1), cut_off), |history| shares(history, at + ms(500), 1..2) == [4]);
+    }
+}
+
+/// The old side leaves only once the new one is ready, so a trial would wait for ever.
+#[test]
+fn another_layout_is_ready_untried_also_once_the_pause_after_a_failure_is_over() {
+    let sides = [
+        (one_leader(secs(0)), sharded(2, secs(0))),
+        (sharded(2, secs(0)), one_leader(secs(0))),
+        (sharded(3, secs(0)), sharded(2, secs(0))),
+    ];
+    for (old, new) in sides {
+        let at = |starts, replica: &Replica| Replica { node: Node::ours(secs(starts)), ..replica.clone() };
+        let failed = retiring(secs(3), wrapped(Program::Exits, 1, new.clone()));
+        let newcomers = [1, 2].map(|revision| wrapped(Program::Sound, revision, at(20, &new)));
+        let scenario = Scenario::calm([failed, at(10, &old)].into_iter().chain(newcomers));
+        expect(&Scenario { lasts: secs(3000), ..scenario }, |history| {
+            let waived = |id: usize| history.lives[id].waived.unwrap_or(Duration::MAX);
+            (secs(600)..secs(3000)).contains(&waived(2)) && waived(3) < secs(21)
+        });
     }
 }
 
