@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Machine, phase::Phase, probation::Standing, step::Step};
+use super::{Machine, phase::Phase, probation::Standing, step::Step, view::Seen};
 use crate::{
     Annotation, Attempt, FailedTrial, Instant, Notice, Reason, Record, RevisionState, Revisions, Serial,
     Tenure, TrialFailure,
@@ -50,7 +50,7 @@ impl Machine {
     }
 
     pub(super) fn drive_trial(&mut self, step: &mut Step) {
-        if self.probation.is_some()
+        if self.view.seen != Seen::Nothing
             && self.awaits_other_layout()
             && self.probation.as_mut().is_some_and(|probation| probation.waive(step))
         {
