@@ -127,6 +127,12 @@ pub fn main() -> ExitCode {
     if is_called(plugin_completion::PROGRAM) {
         return plugin_completion::main();
     }
+    run_command()
+}
+
+/// Its frame is large, and in `main` would be resident in every keeper.
+#[inline(never)]
+fn run_command() -> ExitCode {
     let cli = parse_arguments();
     let log = logging::start(&cli.logging);
     let outcome = match cli.command {

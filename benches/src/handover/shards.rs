@@ -24,7 +24,7 @@ use crate::{footprint::Footprint, interval::Interval, target::Target};
 
 pub const SHARDS: Scenario = Scenario {
     name: "shards",
-    about: "`run --shards 20`, cold and warm: its footprint over a fifth of --idle, and the handover of all shards",
+    about: "`run --shards 20`, cold and warm: its footprint over a third of --idle, and the handover of all shards",
     kinds: &[Kind::Run],
     stage: Stage::Fast("shards"),
     fast: Size { samples: 15, leases: 1 },
@@ -66,7 +66,7 @@ async fn measure_one(site: &Site, admin: &Access, series: &Series, start: Start)
     let mut holder = replica(0)?;
     moments(&holder, "started").await?;
     sleep(SETTLE).await;
-    let (megabytes, percent) = idle_footprint(&holder, series.idle / 5, start).await?;
+    let (megabytes, percent) = idle_footprint(&holder, series.idle / 3, start).await?;
 
     let mut floors = try_join_all((0..COUNT).map(|_| BareLease::open(site))).await?;
     let (mut handovers, mut bare, mut overlaps) = (Vec::new(), Vec::new(), 0);

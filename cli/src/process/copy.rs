@@ -1,21 +1,24 @@
 //! One of several copies of COMMAND. Its keeper is to it what this process is to a COMMAND that runs alone.
 
 use std::{
-    os::{fd::BorrowedFd, unix::net},
+    io::{self, Read},
+    os::{fd::BorrowedFd, unix::net::UnixStream},
     process::ExitCode,
     time::Duration,
 };
 
 use anyhow::Context;
 use kube_handover::internals::with_causes;
-use tokio::{io::AsyncReadExt, net::UnixStream, time::Instant};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::time::Instant;
 
 use super::{
-    CommandLine, EnvOverride, FamilyState, KILLED, ProcessFamily, Received, Signals, family,
+    CommandLine, EnvOverride, FamilyState, KILLED, ProcessFamily, Received,
+    children::Children,
+    family,
     keeper::{self, Keeper, Report},
-    log_start,
+    log_start, sys,
 };
-use crate::stop_signal::StopSignal;
 
 /// The name under which this binary is a copy's keeper.
 pub const KEEPER: &str = "kube-handover-shard";
@@ -110,42 +113,53 @@ impl Drop for CommandCopy<'_> {
     }
 }
 
-/// The keeper's `main`.
+/// The keeper's `main`. It has no runtime, since a replica can have a hundred of them.
 pub fn keep() -> ExitCode {
     let Some((socket, command)) = keeper::charge() else { return ExitCode::FAILURE };
-    crate::block_on(look_after(&command, &socket)).unwrap_or(ExitCode::FAILURE)
+    let outcome = match start(&command) {
+        Ok((family, pid, child_changed)) => {
+            Report::Started { pid }.send(&socket).and_then(|()| look_after(&family, &socket, &child_changed))
+        }
+        Err(error) => Report::NotStarted(with_causes(error.as_ref())).send(&socket),
+    };
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-async fn look_after(command: &CommandLine, socket: &net::UnixStream) -> anyhow::Result<ExitCode> {
-    let start = || {
-        socket.set_nonblocking(true)?;
-        let orders = UnixStream::from_std(socket.try_clone()?)?;
-        // It acts on none of these. What is meant for the command comes as an order.
-        let signals = Signals::listen(StopSignal::TERM).context("cannot listen for signals")?;
-        let family = ProcessFamily::adopt_orphans()?;
-        anyhow::Ok((family.start(command, &[], None)?, family, signals, orders))
-    };
-    let (pid, family, mut signals, mut orders) = match start() {
-        Ok(started) => started,
-        Err(error) => {
-            Report::NotStarted(with_causes(error.as_ref())).send(socket)?;
-            return Ok(ExitCode::FAILURE);
-        }
-    };
-    Report::Started { pid: pid.as_raw_pid() }.send(socket)?;
-    let mut has_exited = false;
+/// Gives COMMAND's family and id, and a socket that gets a byte for each SIGCHLD.
+fn start(command: &CommandLine) -> anyhow::Result<(ProcessFamily, i32, UnixStream)> {
+    let (child_changed, handler) = UnixStream::pair().context("cannot make a socket")?;
+    signal_hook::low_level::pipe::register(libc::SIGCHLD, handler)?;
+    let family = ProcessFamily::adopt_orphans()?;
+    let pid = family.start(command, &[], None)?;
+    // What is meant for COMMAND comes as an order.
+    sys::block_signals_but(libc::SIGCHLD);
+    Ok((family, pid.as_raw_pid(), child_changed))
+}
+
+fn look_after(
+    family: &ProcessFamily,
+    mut socket: &UnixStream,
+    mut child_changed: &UnixStream,
+) -> io::Result<()> {
+    let (mut takes_orders, mut has_exited, mut byte) = (true, false, [0]);
     while family.state().is_alive {
-        tokio::select! {
-            _ = family.next(&mut signals) => {}
-            order = orders.read_u8() => match order {
-                Ok(order) => family.forward(keeper::ordered(order)),
-                Err(_) => {
-                    family.kill();
-                    // The kill goes on even if nobody is left to hear of it.
-                    _ = Report::Killing.send(socket);
-                    family.kill_and_reap(&mut signals).await;
-                }
-            },
+        let mut sources = [child_changed, socket].map(|source| PollFd::new(source, PollFlags::IN));
+        let (polled, is_sweeping) =
+            (&mut sources[..1 + usize::from(takes_orders)], family.0.borrow().is_sweeping());
+        rustix::io::retry_on_intr(|| poll(polled, is_sweeping.then_some(&Timespec::default())))?;
+        let [has_changed, has_order] = sources.map(|source| !source.revents().is_empty());
+        if has_changed {
+            child_changed.read_exact(&mut byte)?;
+            family.0.send_modify(Children::reap);
+        } else if is_sweeping {
+            family.0.send_modify(Children::sweep);
+        }
+        if has_order && socket.read_exact(&mut byte).is_ok() {
+            family.forward(keeper::ordered(byte[0]));
+        } else if has_order {
+            family.kill();
+            takes_orders = false;
+            Report::Killing.send(socket)?;
         }
         if let FamilyState { code: Some(code), is_alive, .. } = family.state()
             && !std::mem::replace(&mut has_exited, true)
@@ -153,6 +167,5 @@ async fn look_after(command: &CommandLine, socket: &net::UnixStream) -> anyhow::
             Report::Exited { code, has_left_anyone: is_alive }.send(socket)?;
         }
     }
-    Report::Gone { was_killed: family.state().was_killed }.send(socket)?;
-    Ok(ExitCode::SUCCESS)
+    Report::Gone { was_killed: family.state().was_killed }.send(socket)
 }

@@ -85,6 +85,17 @@ pub fn is_in_our_group(process: Pid) -> bool {
     unsafe { libc::getpgid(process.as_raw_pid()) == libc::getpgrp() }
 }
 
+/// For this thread. Call it after the last child has been started, which would inherit that.
+pub fn block_signals_but(signal: i32) {
+    // SAFETY: all zeroes is a valid set, and the calls write only to it.
+    unsafe {
+        let mut blocked: libc::sigset_t = std::mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        libc::sigdelset(&mut blocked, signal);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, std::ptr::null_mut());
+    }
+}
+
 pub fn is_ignored(signal: i32) -> bool {
     disposition(signal) == Some(libc::SIG_IGN)
 }
