@@ -36,7 +36,7 @@ impl Errand {
     }
 
     /// After the outcome: whether all that the program has left behind has ended since.
-    pub fn is_over(mut self) -> bool {
+    pub fn has_ended(mut self) -> bool {
         matches!(tokio::task::unconstrained(self.0.report()).now_or_never(), Some(Some(Report::Gone { .. })))
     }
 }

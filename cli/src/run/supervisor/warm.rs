@@ -167,7 +167,7 @@ impl Supervisor<'_> {
                 }
             }
         }
-        if remains.is_some_and(|errand| !errand.is_over()) {
+        if remains.is_some_and(|errand| !errand.has_ended()) {
             warn!(reason = "promote_left_process", "a process that promote has started still runs");
             return Err(Fate::Kill(KillCause::PromoteInDoubt));
         }
@@ -220,7 +220,7 @@ impl Supervisor<'_> {
         // What a process that demote has left behind does could take effect in the next term.
         let left = || ActionFailure::InDoubt("a process that it has started still runs".into());
         let demoted =
-            result.and_then(|()| if remains.is_none_or(Errand::is_over) { Ok(()) } else { Err(left()) });
+            result.and_then(|()| if remains.is_none_or(Errand::has_ended) { Ok(()) } else { Err(left()) });
         match &demoted {
             Ok(()) => info!(reason = "demoted", "demoted the command"),
             Err(failed) => warn!(reason = "demote_failed", "demote has failed ({failed})"),
