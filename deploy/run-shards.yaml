@@ -1,4 +1,4 @@
-# Any program, run once for each of 12 shards, which the pods share. It needs role.yaml, and then shards.yaml.
+# Any program, run once for each of 12 shards, which the pods share. It needs role.yaml and shards.yaml.
 # Add the binary to the program's image:
 #   COPY --from=kube-handover:0.1.0 /kube-handover /kube-handover
 # or use an init container, as release-after.yaml does.

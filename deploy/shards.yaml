@@ -1,14 +1,22 @@
-# For an election with shards. Apply it after role.yaml, whose Role it replaces.
+# What an election with shards needs beside role.yaml.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: elector
+  name: elector-shards
 rules:
   # No `resourceNames`: the Leases are NAME and NAME-shard-N, and one watch of the namespace follows them all.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, watch, create, update]
-  # Optional: the Events that say when and why a shard moved.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: elector-shards
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: elector-shards
+subjects:
+  - kind: ServiceAccount
+    name: elector

@@ -33,6 +33,8 @@ pub struct Args {
 }
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Without it, a shard whose work keeps crashing would pass at its next acquisition.
+const SHARD_STABLE_FOR: Duration = Duration::from_millis(100);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,21 +66,26 @@ fn live_leaders(args: &Args, follower: &Follower) -> Result<String, String> {
     if let Some(error) = &follower.trouble {
         return Err(error.to_string());
     } else if !follower.is_divided() {
-        return live_leader(args, &follower.observation, follower.now());
+        return live_leader(args, args.stable_for, &follower.observation, follower.now());
     }
     let divided = follower.divided().ok_or("the shards have not been read")?;
     if divided.division.closing.is_some() {
         return Err("the shards are being closed, so that another count or one leader can follow".into());
     }
     for (shard, observation) in divided.shards.iter().enumerate() {
-        live_leader(args, observation, follower.now())
+        live_leader(args, args.stable_for.max(SHARD_STABLE_FOR), observation, follower.now())
             .map_err(|failed| format!("shard {shard}: {failed}"))?;
     }
     let at = args.revision.as_ref().map(|revision| format!(" at revision {revision:?}")).unwrap_or_default();
     Ok(format!("each of {} shards has a leader{at}", divided.shards.len()))
 }
 
-fn live_leader(args: &Args, observation: &Observation, now: Instant) -> Result<String, String> {
+fn live_leader(
+    args: &Args,
+    stable_for: Duration,
+    observation: &Observation,
+    now: Instant,
+) -> Result<String, String> {
     let verdict = observation.verdict(now);
     // Only the remedy, which is not shown here, needs the Lease's names.
     let report = |verdict| LeaseReport::new("", "", observation, now, verdict);
@@ -97,11 +104,11 @@ fn live_leader(args: &Args, observation: &Observation, now: Instant) -> Result<S
         }
         // A shard can fall silent while another is waited for.
         (_, Some(_)) if let Some(overdue @ Verdict::Overdue { .. }) = verdict => Err(explain(overdue)),
-        (_, Some(healthy)) if healthy >= args.stable_for => Ok(format!("{holder:?} leads{at}")),
+        (_, Some(healthy)) if healthy >= stable_for => Ok(format!("{holder:?} leads{at}")),
         (_, Some(healthy)) => Err(format!(
             "{holder:?} leads{at}, but this term was seen to be healthy for only {} of {}",
             duration::show(healthy),
-            duration::show(args.stable_for)
+            duration::show(stable_for)
         )),
         _ if verdict == Some(Verdict::Draining) => Err(explain(Verdict::Draining)),
         _ if observation.is_starting() => Err(explain(Verdict::Starting)),

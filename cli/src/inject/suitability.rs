@@ -2,7 +2,7 @@
 
 use anyhow::{bail, ensure};
 use kube_handover_proto::Timings;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tracing::warn;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     json::{fields, given, items, whole},
     manifest::{Manifest, is_live, may_be_in},
     pod::PodTemplate,
-    probes, role,
+    role,
     workload::{Workload, WorkloadKind},
     wrapper::Wrapper,
 };
@@ -105,14 +105,6 @@ impl Subject<'_> {
             "service" => false,
             _ => self.wrapper.has(flag),
         })?;
-        let is_own = |port: &Value| port["containerPort"] != json!(probes::served_port(self.wrapper));
-        if self.wrapper.has_copies() && items(&self.pod.container()["ports"]).iter().any(is_own) {
-            warn!(
-                reason = "port_of_copies",
-                "the container has a port, and several copies of the program run in one pod; let each add \
-                 KUBE_HANDOVER_SHARD to the number"
-            );
-        }
         Ok(())
     }
 

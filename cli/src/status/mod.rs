@@ -17,6 +17,7 @@ pub use self::report::LeaseReport;
 use self::{
     handovers::HandoverEvent,
     output::{FormatFlags, OutputFormat, or_dash, span},
+    shards::ShardsReport,
 };
 use crate::{
     cluster,
@@ -136,9 +137,11 @@ async fn watch(leases: &Leases, name: &str, format: FormatFlags) -> anyhow::Resu
         was_blind = follower.trouble.is_some();
         if let Some(mut report) = judge(leases, name, &follower).filter(|_| !was_blind) {
             report.gap_seconds = follower.observation.gap().filter(|_| new_term).map(report::seconds);
-            let shards = report.shards.iter().flat_map(|shards| &shards.leases);
+            let shards =
+                report.shards.iter().filter(|_| report.reason != "layout_change").flat_map(|it| &it.leases);
             let holders = Vec::from_iter(shards.chain([&report]).map(|it| (it.reason, it.holder.clone())));
-            let state = Some((holders, report.next.clone(), report.trials.clone()));
+            let next = report.shards.as_ref().map_or(report.next.clone(), ShardsReport::change);
+            let state = Some((holders, next, report.trials.clone()));
             if new_term || state != shown {
                 shown = state;
                 print_change(&report, format)?;

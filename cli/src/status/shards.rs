@@ -94,7 +94,7 @@ impl LeaseReport {
         let is_common = shards.leases.iter().all(|shard| shard.revision == first.revision);
         (report.revision, report.trials) =
             (first.revision.clone().filter(|_| is_common), first.trials.clone());
-        Some(Self { shards: Some(shards), ..report })
+        Some(Self { shards: Some(shards), next: None, next_age_seconds: None, ..report })
     }
 
     /// Explains the Lease of a shard that no layout has at present. `whole` is the Lease that it was a shard of.
@@ -153,7 +153,7 @@ impl ShardsReport {
         Vec::from_iter(self.replicas.iter().map(|replica| replica.shards.len().to_string())).join("/")
     }
 
-    fn change(&self) -> Option<String> {
+    pub fn change(&self) -> Option<String> {
         let WaitingReport { identity, layout } = self.waiting.as_ref()?;
         let wanted =
             layout.as_ref().map_or("one leader".into(), |layout| layout.holder().as_str().replace('-', " "));

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use kube_handover::internals::Leases;
 use kube_handover_proto::{
     Identity, Record, ShardIndex,
-    commands::{CannotEmpty, Ordered, put_in_reserve},
+    commands::{CannotEmpty, Ordered, put_in_reserve, strike_off},
 };
 
 use super::{ATTEMPTS, Args, order, trace};
@@ -33,7 +33,8 @@ pub async fn replica(
     ensure!(follower.is_divided(), CannotEmpty::Undivided);
     let (reserve, at) = (args.reserve.unwrap_or(USUAL_RESERVE), jiff::Timestamp::now());
     if !args.force {
-        reserve_for(reserve, pod, leases, &args.name, window).await?;
+        let seconds = reserve.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX);
+        rewrite(leases, &args.name, window, |record| put_in_reserve(record, pod, seconds)).await?;
         if reserve.is_zero() {
             return text::print(&format!("{pod:?} takes its share again"));
         }
@@ -45,11 +46,12 @@ pub async fn replica(
         let holders = BTreeSet::from_iter(
             shards(follower)?.into_values().filter(is_pods).filter_map(|it| it.spec.holder),
         );
-        ensure!(!holders.is_empty(), "{pod:?} holds none of them");
+        let dead = holders.first().with_context(|| format!("{pod:?} holds none of them"))?;
         ensure!(
             holders.len() == 1,
             "they are held by {holders:?}; give --from the identity of the one that is dead"
         );
+        rewrite(leases, &args.name, window, |record| strike_off(record, dead)).await?;
     }
     // Each shard's Lease as it was when its term was asked to end. It is asked once, so nothing goes back and forth.
     let mut ordered = BTreeMap::<ShardIndex, Record>::new();
@@ -86,10 +88,12 @@ pub async fn replica(
     let (count, pending) = (ordered.len(), pending.join(", "));
     text::print(&match (args.force, pending.is_empty()) {
         (false, true) => format!(
-            "{pod:?} has handed over {count} shards, and is in reserve for {}",
+            "{count} shards have left {pod:?}, which is kept in reserve for {}",
             duration::show(reserve)
         ),
-        (false, false) => bail!("no other replica serves these in time: {pending}; `status` says why"),
+        (false, false) => bail!(
+            "no other replica serves these in time: {pending}; {pod:?} stays in reserve, which --for 0 ends"
+        ),
         (true, true) => format!("released {count} shards, which have new leaders"),
         (true, false) => format!("released {count} shards; no replica serves these yet: {pending}"),
     })
@@ -101,17 +105,15 @@ fn shards(follower: &Follower) -> anyhow::Result<BTreeMap<ShardIndex, Record>> {
     Ok(shards.filter_map(|(shard, seen)| Some((shard, seen.record()?.clone()))).collect())
 }
 
-async fn reserve_for(
-    time: Duration,
-    pod: &Identity,
+async fn rewrite(
     leases: &Leases,
     name: &str,
     window: &mut RetryWindow,
+    edit: impl Fn(&Record) -> Result<Record, CannotEmpty>,
 ) -> anyhow::Result<()> {
-    let seconds = time.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX);
     for _ in 0..ATTEMPTS {
         let seen = window.retry(async || leases.get(name).await).await?;
-        let write = put_in_reserve(seen.record().context("it has been deleted")?, pod, seconds)?;
+        let write = edit(seen.record().context("it has been deleted")?)?;
         if window.retry(async || leases.write(name, write.clone()).await).await? {
             return Ok(());
         }

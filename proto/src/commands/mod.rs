@@ -16,7 +16,7 @@ pub use self::{
     observation::{Observation, ServerTimes, Verdict},
     orphan::{NoRelease, Program},
     own_name::{OwnName, Pod, Unsure},
-    reserve::{CannotEmpty, put_in_reserve},
+    reserve::{CannotEmpty, put_in_reserve, strike_off},
     step_down::{CannotAsk, Ordered},
 };
 

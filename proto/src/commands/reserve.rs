@@ -8,7 +8,7 @@ pub enum CannotEmpty {
     Undivided,
     #[error("{0:?} is none of its replicas")]
     NoMember(Identity),
-    #[error("no other replica is ready to take the shards")]
+    #[error("no replica of another name is ready to take the shards")]
     NoOther,
 }
 
@@ -28,6 +28,13 @@ pub fn put_in_reserve(record: &Record, pod: &Identity, seconds: u32) -> Result<R
         member.reserve |= seconds > 0;
         member.reserve_seconds = Some(seconds);
     }
+    Ok(Record { shards: Some(Annotation::new(division)), ..record.clone() })
+}
+
+/// The write that takes a dead replica off the list, so that nobody leaves a shard to it, or waits for it.
+pub fn strike_off(record: &Record, dead: &Identity) -> Result<Record, CannotEmpty> {
+    let mut division = record.division().ok_or(CannotEmpty::Undivided)?.clone();
+    division.members.retain(|member| member.identity != *dead);
     Ok(Record { shards: Some(Annotation::new(division)), ..record.clone() })
 }
 

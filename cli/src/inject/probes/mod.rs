@@ -7,7 +7,6 @@ use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 use tracing::warn;
 
-pub use self::port::served as served_port;
 use super::{
     args::RunFlags,
     json::{fields, is_blank, items},
@@ -107,6 +106,18 @@ pub fn carry_over(
         warn!(
             reason = "standby_not_restarted",
             "the liveness probe now checks only the leader's program; a standby's that hangs is unready, and stays so"
+        );
+    }
+    // A check that names the shard shows that this has been thought of.
+    let has_checks = wrapper.has("health-url") || KINDS.iter().any(|kind| wrapper.has(kind.flag));
+    if wrapper.has_copies()
+        && !has_checks
+        && port::declared(pod.container()).any(|own| ![Some(port), earlier_port].contains(&Some(own)))
+    {
+        warn!(
+            reason = "port_of_copies",
+            "the container has a port, and several copies of the program run in one pod; let each add \
+             KUBE_HANDOVER_SHARD to the number"
         );
     }
     port::declare(pod, port)

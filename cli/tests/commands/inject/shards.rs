@@ -32,7 +32,9 @@ fn a_probe_of_the_container_serves_only_where_there_is_one_process() {
 
     let flags = format!("--shards=4 {OWN_PORT} --health-url=http://localhost:{{9100+shard}}/");
     assert_contains(&command_line(&inject(&flags, &input)), &[OWN_PORT]);
-    assert_contains(&warnings(&flags, &input), &["port_of_copies"]);
+    assert!(!warnings(&flags, &input).contains("port_of_copies"));
+    let unprobed = worker(json!({}), json!({ "ports": [{ "containerPort": 9000 }] }));
+    assert_contains(&warnings("--shards=4", unprobed), &["port_of_copies"]);
     refuses(OWN_PORT, &input, "--liveness-probe names a shard, and there is no --shards");
     refuses(
         &format!("--shards=4 {}", OWN_PORT.replace("9000", "65533")),

@@ -45,8 +45,7 @@ async fn status_shows_the_shards_and_a_list_has_one_row_for_them() {
 async fn one_shard_without_a_worker_decides_the_verdict_and_keeps_wait_waiting() {
     let set = Shards::new().await;
     let mended = set.namespace.directory().join("mended");
-    let mut waiting =
-        Process::spawn(&mut handover(set.namespace.admin(), "wait app --stable-for=2s --timeout=5m"));
+    let mut waiting = Process::spawn(&mut handover(set.namespace.admin(), "wait app --timeout=5m"));
     let watching = Process::spawn(&mut handover(set.namespace.admin(), "status app --watch"));
     let prelude = format!("[ $shard != 2 -o -e {} ] || exit 1", mended.display());
     let _run = Process::spawn(&mut set.run("a", "", &prelude));
@@ -56,11 +55,8 @@ async fn one_shard_without_a_worker_decides_the_verdict_and_keeps_wait_waiting()
         status_once(&set, "only shard 2 is unserved", is_unserved).await["reason"],
         "shard_without_worker"
     );
-    fails_with(
-        &mut handover(set.namespace.admin(), "wait app --stable-for=2s --timeout=9s"),
-        &["timed out", ": shard "],
-    )
-    .await;
+    fails_with(&mut handover(set.namespace.admin(), "wait app --timeout=9s"), &["timed out", ": shard "])
+        .await;
     assert!(waiting.is_running());
 
     std::fs::write(mended, "").unwrap();
@@ -74,12 +70,12 @@ async fn an_emptied_replica_inherits_nothing_until_it_is_told_to() {
     let set = Shards::new().await;
     let _a = first(&set, "", "").await;
     let step_down = |flags: &str| handover(set.namespace.admin(), &format!("step-down app {flags}"));
-    fails_with(&mut step_down("--from=a"), &["no other replica is ready"]).await;
+    fails_with(&mut step_down("--from=a"), &["no replica of another name is ready"]).await;
     let (mut b, _c) = (joins(&set, "b").await, joins(&set, "c").await);
     fails_with(&mut step_down("--from=d"), &[r#""d" is none of its replicas"#]).await;
     fails_with(&mut step_down("--force"), &["would cancel the work of all shards"]).await;
 
-    assert_contains(&prints(&set, "step-down app --from=pod/a").await, &["handed over 4 shards", "15m"]);
+    assert_contains(&prints(&set, "step-down app --from=pod/a").await, &["4 shards have left", "15m"]);
     assert_contains(&prints(&set, "status app").await, &["in reserve"]);
     b.terminate().await;
     status_once(&set, "c has all", |it| it["message"].as_str().unwrap().ends_with("in shares of 0/4")).await;
@@ -101,6 +97,7 @@ async fn the_shards_of_a_dead_replica_are_released_by_force_and_no_others() {
     fails_with(&mut waiting, &["timed out"]).await;
     let released = prints(&set, "step-down app --from=a --force --timeout=1m").await;
     assert_eq!(released, "released 3 shards, which have new leaders\n");
+    assert_eq!(status(&set.namespace).await["shards"]["replicas"].as_array().unwrap().len(), 1);
     assert_eq!(set.workers(2 * SHARDS).await, [["a", "b"]; SHARDS]);
 }
 

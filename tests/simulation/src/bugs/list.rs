@@ -45,7 +45,7 @@ pub const BUGS: &[Bug] = &[
     bug("emptied-replica-has-a-share", "record/division.rs", "(self.unproven, self.reserve)", "(self.unproven, false)"),
     bug("held-back-replica-keeps-its-shards", "shards/balance.rs", "holder.ready && !is_on_trial", "false && !is_on_trial"),
     bug("trial-is-asked-back", "shards/balance.rs", "holder.unproven && lease.revisions.is_some()", "false"),
-    bug("failure-blocks-a-new-layout", "machine/probation.rs", "Standing::Untried | Standing::Failed(_)", "Standing::Untried"),
+    bug("failure-blocks-a-new-layout", "machine/probation.rs", "matches!(self.standing, Standing::Untried | Standing::Failed(_))", "self.standing == Standing::Untried"),
     bug("every-shard-has-a-trial", "machine/part.rs", "number == 0", "true"),
     bug("stale-offer-stays", "machine/steward.rs", "intent != Intent::Acquire && is_repeated", "intent != Intent::Acquire || !is_repeated"),
     bug("polling-asker-misses-its-turn", "machine/mandate.rs", "!self.watch.is_open()", "false"),
