@@ -49,6 +49,7 @@ impl Replica {
     }
 
     /// The same, after the Lease `NAME` of a sharded replica.
+    #[cfg(target_os = "linux")]
     fn all_leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
         self.shards.get().map(|leases| &leases.whole).into_iter().chain(self.leases())
     }
