@@ -245,9 +245,8 @@ proptest! {
 
     #[test]
     fn a_shard_that_an_operator_has_moved_stays_while_the_balance_moves_another(seed: u64, at in even()) {
-        let (shard, mut scenario) = (Part::Shard(ShardIndex(0)), fleet(seed, 2, sharded(6, secs(0))));
-        let holder = { let history = play(&scenario); node(&history, history.at_work(history.lasted).find(|it| it.part == shard).unwrap()) };
-        scenario.script.extend([at, at + secs(1)].map(|at| (at, Act::Outsider(shard, Edit::StepDownTo(1 - holder)))));
+        let shard = Part::Shard(ShardIndex(0));
+        let scenario = fleet(seed, 2, sharded(6, secs(0))).at(at, Act::Outsider(shard, Edit::StepDown));
         expect(&scenario, |history| {
             matches!(Vec::from_iter(moves(history, at))[..], [first, second] if first.part == shard && second.part != shard)
         });
