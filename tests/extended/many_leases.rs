@@ -168,6 +168,14 @@ async fn releases_that_wait_their_turn_for_longer_than_the_time_limit_all_arrive
 async fn releases_that_wait_behind_unanswered_ones_are_given_up_with_those() {
     let scene = Scene::alone(QUIET).await;
     let mut holder = Shards::leading(256, &scene, QUIET).await;
+    // The watch can show an acquisition before its reply, and a late success would give the releases more time.
+    eventually("every request is answered", async || {
+        let sent = holder.proxy.log(Requests::all());
+        tokio::time::sleep(seconds(1)).await;
+        let is_quiet = holder.proxy.log(Requests::all()).len() == sent.len();
+        (is_quiet && sent.iter().all(|request| request.status.is_some())).then_some(())
+    })
+    .await;
     holder.proxy.inject(Requests::releases(), Fault::Hang);
     assert!(holder.stop().await.iter().all(|result| matches!(result, Err(Error::NotReleased))));
 
