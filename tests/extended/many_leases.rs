@@ -169,10 +169,10 @@ async fn releases_that_wait_behind_unanswered_ones_are_given_up_with_those() {
     let scene = Scene::alone(QUIET).await;
     let mut holder = Shards::leading(256, &scene, QUIET).await;
     // The watch can show an acquisition before its reply, and a late success would give the releases more time.
-    eventually("every request is answered", async || {
-        let sent = holder.proxy.log(Requests::all());
+    eventually("every write is answered", async || {
+        let sent = holder.proxy.log(Requests::writes());
         tokio::time::sleep(seconds(1)).await;
-        let is_quiet = holder.proxy.log(Requests::all()).len() == sent.len();
+        let is_quiet = holder.proxy.log(Requests::writes()).len() == sent.len();
         (is_quiet && sent.iter().all(|request| request.status.is_some())).then_some(())
     })
     .await;

@@ -1,5 +1,7 @@
 //! A Lease whose owner is deleted, with the real garbage collector.
 
+use std::time::Instant;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Resource, api::ObjectMeta};
 use kube_handover::Election;
@@ -35,18 +37,19 @@ async fn the_lease_stays_until_the_work_has_stopped_and_goes_afterwards_unless_i
         tokio::spawn(election.serve());
         (proxy, shutdown, leadership)
     };
-    let uninstall = async |shutdown: &CancellationToken, proxy: &Proxy, creates| {
+    let uninstall = async |shutdown: &CancellationToken, proxy: &Proxy| {
+        let creates =
+            Requests::method("POST").path("/leases").since(Instant::now()).filter(|it| it.was_applied());
         shutdown.cancel();
         maps.delete("release", &Default::default()).await.unwrap();
-        let created =
-            || proxy.log(Requests::method("POST").path("/leases").filter(|it| it.was_applied())).len();
-        eventually("it is written back", async || (created() == creates).then_some(())).await;
-        throughout(seconds(2), "it is written back once", async || created() == creates).await;
+        let created = || proxy.log(creates.clone()).len();
+        eventually("it is written back", async || (created() == 1).then_some(())).await;
+        throughout(seconds(2), "it is written back once", async || created() == 1).await;
     };
 
     let (proxy, shutdown, old) = install().await;
     let work = in_time("a term", old.term()).await.unwrap();
-    uninstall(&shutdown, &proxy, 2).await;
+    uninstall(&shutdown, &proxy).await;
     let (proxy, shutdown, new) = install().await;
     throughout(seconds(1), "the newcomer waits", async || new.try_term().is_none()).await;
     drop(work);
@@ -54,8 +57,7 @@ async fn the_lease_stays_until_the_work_has_stopped_and_goes_afterwards_unless_i
     let uid = maps.get("release").await.unwrap().metadata.uid.unwrap();
     assert_eq!(namespace.lease(LEASE).await.unwrap().metadata.owner_references.unwrap()[0].uid, uid);
 
-    let so_far = proxy.log(Requests::method("POST").path("/leases").filter(|it| it.was_applied())).len();
-    uninstall(&shutdown, &proxy, so_far + 1).await;
+    uninstall(&shutdown, &proxy).await;
     drop(work);
     eventually("the Lease is collected", async || namespace.lease(LEASE).await.is_none().then_some(())).await;
 }
