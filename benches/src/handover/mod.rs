@@ -154,6 +154,7 @@ fn build_binary() -> anyhow::Result<PathBuf> {
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
     cargo.args(["rustc", "--release", "--package=kube-handover-cli", "--bin=kube-handover"]);
     cargo.args(["--message-format=json-render-diagnostics", "--", "-C", "target-feature=+crt-static"]);
+    cargo.args(["-C", "link-arg=-zpack-relative-relocs"]);
     let output = cargo.output().context("cannot start cargo")?;
     ensure!(output.status.success(), "cannot build kube-handover, which needs the static C library");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();

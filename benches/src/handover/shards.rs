@@ -27,7 +27,7 @@ pub const SHARDS: Scenario = Scenario {
     about: "`run --shards 20`, cold and warm: its footprint over a third of --idle, and the handover of all shards",
     kinds: &[Kind::Run],
     stage: Stage::Fast("shards"),
-    fast: Size { samples: 15, leases: 1 },
+    fast: Size { samples: 40, leases: 1 },
     ..SIGTERM
 };
 
