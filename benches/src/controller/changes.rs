@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    convert::Infallible,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -10,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, api::WatchEvent};
 use kube_handover::BoxError;
+use kube_handover_lab::eventually;
 use kube_handover_workload::now;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
@@ -43,29 +45,43 @@ pub async fn until(
 
 pub struct BareWatch {
     arrivals: Arc<Mutex<HashMap<u64, Duration>>>,
-    _task: AbortOnDropHandle<Result<(), BoxError>>,
+    task: AbortOnDropHandle<Result<Infallible, BoxError>>,
 }
 
 impl BareWatch {
     pub async fn open(objects: &Objects) -> Result<Self, BoxError> {
         let api = Api::<ConfigMap>::default_namespaced(objects.namespace.client());
-        let from = objects.change(0).await?.version.to_string();
-        let mut events = api.watch(&Default::default(), &from).await?.boxed();
+        let mut latest = objects.change(0).await?.version;
+        let watch_from = async move |version: u64| api.watch(&Default::default(), &version.to_string()).await;
+        let mut events = watch_from(latest).await?.boxed();
         let arrivals = Arc::<Mutex<HashMap<_, _>>>::default();
         let noted = arrivals.clone();
         let task = tokio::spawn(async move {
-            while let Some(event) = events.try_next().await? {
-                if let WatchEvent::Modified(map) = event {
-                    noted.lock().unwrap().insert(version(&map)?, now());
+            loop {
+                match events.try_next().await? {
+                    Some(WatchEvent::Modified(map)) => {
+                        latest = version(&map)?;
+                        noted.lock().unwrap().insert(latest, now());
+                    }
+                    Some(WatchEvent::Error(status)) => return Err(status.into()),
+                    Some(_) => {}
+                    // The API server ends a watch that falls behind.
+                    None => events = watch_from(latest).await?.boxed(),
                 }
             }
-            Ok(())
         });
-        Ok(Self { arrivals, _task: AbortOnDropHandle::new(task) })
+        Ok(Self { arrivals, task: AbortOnDropHandle::new(task) })
     }
 
-    pub fn wait(&self, change: &Change) -> Result<Duration, &'static str> {
-        let arrival = self.arrivals.lock().unwrap().get(&change.version).copied();
-        Ok(arrival.ok_or("the bare watch has missed a change")?.saturating_sub(change.sent))
+    /// A replica can hear of the last change before this watch does.
+    pub async fn waits(self, changes: &[Change]) -> Result<Vec<Duration>, BoxError> {
+        let wait = |change: &Change| {
+            Some(self.arrivals.lock().unwrap().get(&change.version)?.saturating_sub(change.sent))
+        };
+        let all = async || changes.iter().map(wait).collect();
+        tokio::select! {
+            waits = eventually("the bare watch has seen every change", all) => Ok(waits),
+            ended = self.task => match ended?? {},
+        }
     }
 }

@@ -79,7 +79,7 @@ async fn row(objects: &Objects, size: &Size) -> Result<Row, BoxError> {
         gap,
         floor: summary(floors.into_iter().skip(1))?,
         fresh: summary(audit::waits(&changes, reconciles).map_err(|fault| fault.to_string())?)?,
-        bare_watch: summary(changes.iter().map(|it| watch.wait(it)).collect::<Result<Vec<_>, _>>()?)?,
+        bare_watch: summary(watch.waits(&changes).await?)?,
         megabytes,
         cache_megabytes,
     })

@@ -101,8 +101,7 @@ async fn step<'a>(
     // The trigger of all objects would make up for a change that was lost, so the audit comes first.
     audit::catch_up(&changes, || fleet.reconciles()).await;
     let waits = summary(audit::waits(&changes, fleet.reconciles()).map_err(|fault| fault.to_string())?)?;
-    let bare_waits =
-        summary(changes.iter().map(|change| bare_watch.wait(change)).collect::<Result<Vec<_>, _>>()?)?;
+    let bare_waits = summary(bare_watch.waits(&changes).await?)?;
     let throughput = throughput::measure(fleet, objects.count).await?;
     let moves_for_each_shard = (fleet.count(TERM_BEGINS) - terms) as f64 / fleet.division.parts() as f64;
     Ok(Step { took, waits, bare_waits, moves_for_each_shard, megabytes, throughput })
